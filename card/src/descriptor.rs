@@ -1,0 +1,161 @@
+//! Descriptors: what the host asks of a context.
+
+use crate::inline::Inline;
+use crate::{BufferKey, BufferKind, Iova};
+
+codes! {
+    /// The operation of a descriptor. Transfers name a peer; commands act on the context itself.
+    Opcode else Invalid {
+        /// Retires as a transfer, with `Unsupported`.
+        Invalid = 0,
+        /// Transfer: write local bytes at `offset` in the peer's buffer `key`.
+        Put = 1,
+        /// Transfer: read from `offset` in the peer's buffer `key` into local memory.
+        Get = 2,
+        /// Transfer: write local bytes into the peer's oldest `Receive` buffer.
+        Send = 3,
+        /// Transfer: raise a `Message` event at the peer that carries `key`, `offset` and `tag` as
+        /// three opaque words. It retires once the network has taken it.
+        Message = 4,
+        /// Transfer, with feature `atomics`: apply `atomic` to the naturally aligned word at
+        /// `offset` in the peer's buffer `key`. Its length is 4 or 8. `data[2]` is the operand,
+        /// `data[3]` the value to compare with, and the old value is written to local memory.
+        Atomic = 5,
+        /// Transfer, with feature `pieces`: a `Put` of the `data[2]` `Piece` entries at `data[0]`,
+        /// `data[1]` bytes in all, with one event at each end.
+        PutPieces = 6,
+        /// Transfer, with feature `pieces`: the same for `Get`.
+        GetPieces = 7,
+        /// Command, with feature `collectives`: give `data` to the collective block, which
+        /// combines it by `atomic` with that of every peer in tree `key`, in the tree's fixed
+        /// order, and raises `Combined` at each.
+        Combine = 8,
+        /// Command: enter local memory in the buffer table as `key`, of kind `buffer_kind`.
+        Expose = 9,
+        /// Command: remove `key` from the table. It retires when no access to the buffer is under
+        /// way and none can begin. A key that is not there is no error.
+        Revoke = 10,
+        /// Command, with feature `paging`: forget cached page list entries of buffer `key` that
+        /// cover `data[1]` bytes at `offset`. It retires when no access through them is under way.
+        Invalidate = 11,
+        /// Command: the peer is dead. Its descriptors, now and later, retire with `PeerDead`.
+        Abandon = 12,
+    }
+}
+
+impl Opcode {
+    /// Whether it retires in `commands_retired` instead of a peer's entry.
+    #[inline(always)]
+    pub const fn is_command(self) -> bool {
+        self as u8 >= Opcode::Combine as u8
+    }
+}
+
+codes! {
+    /// The operation of an `Atomic` or `Combine` descriptor.
+    AtomicOp else Add {
+        /// Wrapping integer sum.
+        Add = 0,
+        /// Replace.
+        Swap = 1,
+        /// Replace if equal to the compared value.
+        CompareSwap = 2,
+        /// Bitwise and.
+        And = 3,
+        /// Bitwise or.
+        Or = 4,
+        /// Bitwise exclusive or.
+        Xor = 5,
+        /// IEEE 754 binary64 sum; `Combine` only.
+        AddFloat = 6,
+    }
+}
+
+word! {
+    /// The first word of a [`Descriptor`].
+    DescriptorControl {
+        /// The ring's phase bit.
+        phase: bool = 1,
+        /// An `Opcode`.
+        opcode: Opcode = 4,
+        /// Raise an event at the peer.
+        notify: bool = 1,
+        /// On a `Send`: the first one after `Ready`. See "Sends".
+        resume: bool = 1,
+        /// The payload is in `data`. For `Put` and `Send`.
+        inline: bool = 1,
+        /// The length of an inline payload, 0 to `INLINE_BYTES`.
+        inline_len: u8 = 8,
+        /// Raise a `Completed` event on success too.
+        signal: bool = 1,
+        /// Means nothing to the card, which copies it to the `Completed` event.
+        mark: bool = 1,
+        /// For `Expose`: a `BufferKind`.
+        buffer_kind: BufferKind = 2,
+        /// For `Expose`, with feature `paging`: `data[0]` is the address of a page list, and
+        /// `offset` is where the buffer starts in its first page.
+        paged: bool = 1,
+        /// For `Atomic` and `Combine`: an `AtomicOp`.
+        atomic: AtomicOp = 3,
+        /// Zero.
+        __: u8 = 8,
+        /// An index into the peer table.
+        peer: u32 = 32,
+    }
+}
+
+layout! {
+    /// One entry of the descriptor ring.
+    Descriptor {
+        /// A `DescriptorControl`.
+        control: DescriptorControl,
+        /// A `BufferKey`.
+        key: BufferKey,
+        /// A byte offset into that buffer.
+        offset: u64,
+        /// Copied to the events at both ends.
+        tag: u64,
+        /// The payload, if inline. Otherwise `data[0]` is the bus address of local memory and
+        /// `data[1]` its length in bytes. Any alignment and any length will do.
+        data: Inline,
+    }
+}
+
+impl Descriptor {
+    /// The `data` of a descriptor that points at local memory.
+    #[inline(always)]
+    pub const fn pointing_at(address: Iova, len: u64) -> Inline {
+        [address.0, len, 0, 0]
+    }
+
+    /// The local memory, unless the payload is inline.
+    #[inline(always)]
+    pub const fn address(&self) -> Iova {
+        Iova(self.data[0])
+    }
+
+    /// How many bytes it moves or exposes.
+    #[inline(always)]
+    pub const fn length(&self) -> u64 {
+        if self.control.inline() { self.control.inline_len() as u64 } else { self.data[1] }
+    }
+}
+
+layout! {
+    /// One entry of the list behind `PutPieces` or `GetPieces`: equal blocks at regular strides.
+    /// A list of them describes any number of dimensions.
+    Piece {
+        /// The bus address of the first local block.
+        address: u64,
+        /// Where the first remote block is, from the descriptor's `offset`.
+        offset: u64,
+        /// The bytes in a block.
+        block: u64,
+        /// How many blocks.
+        count: u64,
+        /// From one local block to the next.
+        local_stride: u64,
+        /// From one remote block to the next.
+        remote_stride: u64,
+    }
+}

@@ -1,0 +1,260 @@
+//! The one ring protocol: a single producer, a single consumer, 64-byte entries and a phase bit.
+//!
+//! Descriptor rings, event rings and the model's cables all use it.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::barrier;
+use crate::host::{MAX_RING_ENTRIES, ORIGIN};
+
+/// An entry as words. Bit 0 of the first is the phase, which the ring sets and clears itself.
+pub type Entry = [u64; 8];
+
+/// The size of an [`Entry`].
+pub const ENTRY_BYTES: usize = size_of::<Entry>();
+
+/// The memory that the two ends of a ring share. Accesses are unordered unless fenced.
+pub trait RingMemory {
+    /// Reads one word of an entry.
+    fn load(&self, slot: usize, word: usize) -> u64;
+    /// Writes one word of an entry.
+    fn store(&self, slot: usize, word: usize, value: u64);
+    /// Reads the count of entries consumed.
+    fn load_consumed(&self) -> u64;
+    /// Writes the count of entries consumed.
+    fn store_consumed(&self, count: u64);
+
+    /// Writes every word of an entry but the first.
+    #[inline(always)]
+    fn store_body(&self, slot: usize, entry: &Entry) {
+        (1..8).for_each(|word| self.store(slot, word, entry[word]));
+    }
+
+    /// Reads an entry that has been published.
+    #[inline(always)]
+    fn load_body(&self, slot: usize) -> Entry {
+        std::array::from_fn(|word| self.load(slot, word))
+    }
+
+    /// An `Acquire` or `Release` fence against the other end, which may be a device.
+    #[inline(always)]
+    fn fence(&self, ordering: Ordering) {
+        match ordering {
+            Ordering::Acquire => barrier::after_taking_over(),
+            _ => barrier::before_handing_over(),
+        }
+    }
+}
+
+/// Where one end of a ring stands.
+#[derive(Debug)]
+struct Cursor {
+    count: u64,
+    entries: u64,
+}
+
+impl Cursor {
+    fn new(entries: usize) -> Cursor {
+        assert!(entries.is_power_of_two() && entries <= MAX_RING_ENTRIES);
+        Cursor { count: ORIGIN, entries: entries as u64 }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        (self.count & (self.entries - 1)) as usize
+    }
+
+    /// 1 on the first lap, so that zeroed memory is an empty ring.
+    #[inline(always)]
+    fn phase(&self) -> u64 {
+        u64::from(self.count & self.entries == 0)
+    }
+}
+
+/// The end of a ring that writes entries.
+#[derive(Debug)]
+pub struct Producer<M> {
+    memory: M,
+    cursor: Cursor,
+    /// The count at which the ring was full, when last looked at.
+    full_at: u64,
+}
+
+impl<M: RingMemory> Producer<M> {
+    /// Starts on zeroed entries, with a consumed count of [`ORIGIN`].
+    ///
+    /// # Panics
+    /// Unless `entries` is a power of two up to [`MAX_RING_ENTRIES`].
+    pub fn new(memory: M, entries: usize) -> Self {
+        let cursor = Cursor::new(entries);
+        Producer { memory, full_at: cursor.count.wrapping_add(cursor.entries), cursor }
+    }
+
+    /// Whether [`push`](Self::push) may be called. Reads the consumer's count only when it must.
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        if self.cursor.count == self.full_at {
+            self.full_at = self.memory.load_consumed().wrapping_add(self.cursor.entries);
+            self.memory.fence(Ordering::Acquire);
+        }
+        self.cursor.count != self.full_at
+    }
+
+    /// Publishes an entry whose phase bit is clear. The ring must have room.
+    #[inline(always)]
+    pub fn push(&mut self, entry: Entry) {
+        debug_assert!(self.cursor.count != self.full_at && entry[0] & 1 == 0);
+        let (slot, phase) = (self.cursor.slot(), self.cursor.phase());
+        self.cursor.count = self.cursor.count.wrapping_add(1);
+        self.memory.store_body(slot, &entry);
+        self.memory.fence(Ordering::Release);
+        self.memory.store(slot, 0, entry[0] | phase);
+    }
+
+    /// Entries pushed, counted from [`ORIGIN`].
+    #[inline(always)]
+    pub fn count(&self) -> u64 {
+        self.cursor.count
+    }
+
+    /// The memory, and the slot in it that the next entry will take.
+    #[inline(always)]
+    pub fn next_slot(&self) -> (&M, usize) {
+        (&self.memory, self.cursor.slot())
+    }
+}
+
+/// The end of a ring that reads entries.
+#[derive(Debug)]
+pub struct Consumer<M> {
+    memory: M,
+    cursor: Cursor,
+}
+
+impl<M: RingMemory> Consumer<M> {
+    /// The counterpart of [`Producer::new`].
+    pub fn new(memory: M, entries: usize) -> Self {
+        Consumer { memory, cursor: Cursor::new(entries) }
+    }
+
+    /// Whether an entry is waiting.
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.memory.load(self.cursor.slot(), 0) & 1 == self.cursor.phase()
+    }
+
+    /// The oldest entry, with its phase bit clear. It stays in the ring.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Entry> {
+        let slot = self.cursor.slot();
+        let first = self.memory.load(slot, 0);
+        if first & 1 != self.cursor.phase() {
+            return None;
+        }
+        self.memory.fence(Ordering::Acquire);
+        let mut entry = self.memory.load_body(slot);
+        entry[0] = first & !1;
+        Some(entry)
+    }
+
+    /// Gives the slot of the entry that [`peek`](Self::peek) returned back to the producer.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.cursor.count = self.cursor.count.wrapping_add(1);
+        self.memory.fence(Ordering::Release);
+        self.memory.store_consumed(self.cursor.count);
+    }
+
+    /// Takes the oldest entry.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Entry> {
+        let entry = self.peek()?;
+        self.advance();
+        Some(entry)
+    }
+
+    /// Entries consumed, counted from [`ORIGIN`].
+    #[inline(always)]
+    pub fn count(&self) -> u64 {
+        self.cursor.count
+    }
+}
+
+/// Whether a wrapping `count` has got as far as `mark`.
+#[inline(always)]
+pub fn reached(count: u64, mark: u64) -> bool {
+    count.wrapping_sub(mark) as i64 >= 0
+}
+
+/// A ring in this process's address space.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapped {
+    entries: NonNull<[AtomicU64; 8]>,
+    consumed: NonNull<AtomicU64>,
+}
+
+// SAFETY: it only points at atomics, which `new` requires to outlive it.
+unsafe impl Send for Mapped {}
+
+impl Mapped {
+    /// # Safety
+    /// Both pointers are 8-byte aligned and stay valid while this is used, and `entries` covers
+    /// every slot that is named to it. Nothing else accesses that memory but atomically or by DMA.
+    pub unsafe fn new(entries: NonNull<u8>, consumed: NonNull<u8>) -> Mapped {
+        Mapped { entries: entries.cast(), consumed: consumed.cast() }
+    }
+
+    /// Where a slot is, for prefetching.
+    #[inline(always)]
+    pub fn address(&self, slot: usize) -> *const u8 {
+        self.entries.as_ptr().wrapping_add(slot).cast()
+    }
+
+    #[inline(always)]
+    fn entry(&self, slot: usize) -> &[AtomicU64; 8] {
+        // SAFETY: see `new`.
+        unsafe { self.entries.add(slot).as_ref() }
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> &AtomicU64 {
+        // SAFETY: see `new`.
+        unsafe { self.consumed.as_ref() }
+    }
+}
+
+impl RingMemory for Mapped {
+    #[inline(always)]
+    fn load(&self, slot: usize, word: usize) -> u64 {
+        self.entry(slot)[word].load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    fn store(&self, slot: usize, word: usize, value: u64) {
+        self.entry(slot)[word].store(value, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn store_body(&self, slot: usize, entry: &Entry) {
+        let words = self.entry(slot);
+        (1..8).for_each(|word| words[word].store(entry[word], Ordering::Relaxed));
+    }
+
+    #[inline(always)]
+    fn load_body(&self, slot: usize) -> Entry {
+        // SAFETY: the phase bit gave this end the slot, so nothing writes it meanwhile. A plain
+        // read lets the compiler drop the words that the caller ignores.
+        unsafe { self.entries.add(slot).cast().read() }
+    }
+
+    #[inline(always)]
+    fn load_consumed(&self) -> u64 {
+        self.consumed().load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    fn store_consumed(&self, count: u64) {
+        self.consumed().store(count, Ordering::Relaxed);
+    }
+}
