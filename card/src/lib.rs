@@ -15,6 +15,7 @@ pub mod buffer;
 pub mod bus;
 pub mod descriptor;
 pub mod event;
+pub mod frame;
 pub mod host;
 pub mod inline;
 pub mod manual;

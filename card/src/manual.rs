@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use crate::spec::{Table, Unit};
-use crate::{buffer, descriptor, event, host, packet, registers};
+use crate::{buffer, descriptor, event, frame, host, packet, registers};
 
 const TABLES: &[Table] = &[
     registers::CONSTANTS,
@@ -33,6 +33,14 @@ const TABLES: &[Table] = &[
     packet::Packet::TABLE,
     packet::PacketControl::TABLE,
     packet::PacketKind::TABLE,
+    frame::CONSTANTS,
+    frame::Header::TABLE,
+    frame::Route::TABLE,
+    frame::FrameKind::TABLE,
+    frame::LinkControl::TABLE,
+    frame::Footer::TABLE,
+    frame::Advert::TABLE,
+    frame::Envelope::TABLE,
 ];
 
 /// The hardware manual, as Markdown.

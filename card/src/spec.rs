@@ -50,7 +50,7 @@ macro_rules! word {
     ($(#[doc = $about:expr])* $name:ident { $($(#[doc = $doc:expr])* $field:ident: $type:ident = $bits:tt,)* }) => {
         $(#[doc = $about])*
         #[bitfield_struct::bitfield(u64)]
-        #[derive(PartialEq, Eq, Hash, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[derive(PartialEq, Eq, Hash, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
         pub struct $name { $($(#[doc = $doc])* #[bits($bits)] pub $field: $type,)* }
 
         impl $name {

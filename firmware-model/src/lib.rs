@@ -2,3 +2,5 @@
 //!
 //! It sees what a card would, register accesses and mapped memory, and knows nothing of the driver
 //! or the API.
+
+pub mod router;

@@ -1,0 +1,284 @@
+//! The 7x7 switch: input buffers, credits and arbitration.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use toroid_card::frame::{LANES, Route};
+use toroid_card::{Class, Node, Port};
+
+use super::routes::{Hop, Routes};
+
+/// The switch's seventh side.
+const HOST: usize = 6;
+const LINK_QUEUES: usize = 6 * LANES;
+/// The host has a queue for each class and output, so that one busy link holds up no other.
+const QUEUES: usize = LINK_QUEUES + 2 * 7;
+
+/// A packet that has left its input buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Departure<T> {
+    /// Its route, with the lane that it now takes.
+    pub route: Route,
+    /// What the switch was given to stand for it.
+    pub token: T,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Output {
+    /// For each lane, a bit for each queue whose first packet wants it.
+    requests: [u64; LANES],
+    /// For each lane, the queue whose turn it is.
+    turn: [u8; LANES],
+    /// For each lane, the words sent, and the words that the other end has freed. Both wrap.
+    sent: [u16; LANES],
+    freed: [u16; LANES],
+    /// A bit for each lane with a request.
+    requested: u8,
+    /// A bit for each lane whose wait for credit has been counted.
+    stalled: u8,
+    lane_turn: u8,
+    stalls: u64,
+}
+
+impl Output {
+    #[inline]
+    fn candidate(&self, lane: usize) -> usize {
+        next_in_turn(self.requests[lane], self.turn[lane])
+    }
+}
+
+/// The first set bit from `turn` on, wrapping round.
+#[inline]
+fn next_in_turn(bits: u64, turn: u8) -> usize {
+    ((bits.rotate_right(turn.into()).trailing_zeros() + u32::from(turn)) % 64) as usize
+}
+
+/// One node's switch, for links that lose nothing. [`Router`](super::Router) adds the link layer.
+///
+/// A packet is a [`Route`] and a token `T`, which the switch never looks at. The driver decides
+/// when an output is free, and then asks for its next packet. Lanes take turns at an output, and
+/// inputs take turns at a lane; one that is short of credit keeps its turn, so that small packets
+/// cannot starve a large one.
+#[derive(Debug)]
+pub struct Switch<T> {
+    node: Node,
+    buffer_words: u16,
+    /// A bit for each output with a request.
+    requested: u8,
+    routes: Arc<Routes>,
+    /// For each queue, the words that have entered and left. Both wrap.
+    entered: [u16; QUEUES],
+    left: [u16; QUEUES],
+    outputs: [Output; 7],
+    queues: [VecDeque<(Route, T)>; QUEUES],
+    discarded: Vec<Departure<T>>,
+}
+
+impl<T> Switch<T> {
+    /// An empty switch with `buffer_words` in each lane of each input, like its neighbours.
+    ///
+    /// # Panics
+    /// If `buffer_words` is above `i16::MAX`, where credits would be ambiguous.
+    pub fn new(node: Node, routes: Arc<Routes>, buffer_words: u16) -> Self {
+        assert!(i16::try_from(buffer_words).is_ok(), "a lane holds at most 32767 words");
+        Switch {
+            node,
+            buffer_words,
+            requested: 0,
+            routes,
+            entered: [0; QUEUES],
+            left: [0; QUEUES],
+            outputs: Default::default(),
+            queues: std::array::from_fn(|_| VecDeque::new()),
+            discarded: Vec::new(),
+        }
+    }
+
+    /// Where it is.
+    #[inline]
+    pub fn node(&self) -> Node {
+        self.node
+    }
+
+    /// The routes in force.
+    #[inline]
+    pub fn routes(&self) -> &Arc<Routes> {
+        &self.routes
+    }
+
+    /// Changes the routes, for the packets that are waiting too.
+    pub fn set_routes(&mut self, routes: Arc<Routes>) {
+        self.routes = routes;
+        self.requested = 0;
+        for output in &mut self.outputs {
+            (output.requests, output.requested) = Default::default();
+        }
+        (0..QUEUES).for_each(|queue| self.request_output(queue));
+    }
+
+    /// Takes a packet from the host, or hands the token back if its queue is full.
+    #[inline]
+    pub fn inject(&mut self, route: Route, token: T) -> Result<(), T> {
+        let first_hop = self.routes.torus().next_hop(self.node, Node(route.destination()));
+        let queue = LINK_QUEUES + 2 * first_hop.map_or(HOST, Port::index) + route.class() as usize;
+        self.enqueue(queue, route, token)
+    }
+
+    /// Takes a packet from a link, or hands the token back if it was sent without credit.
+    #[inline]
+    pub fn accept(&mut self, port: Port, route: Route, token: T) -> Result<(), T> {
+        self.enqueue(port.index() * LANES + route.lane(), route, token)
+    }
+
+    /// A bit for each port that a packet wants to leave by, with or without credit.
+    #[inline]
+    pub fn requested_ports(&self) -> u8 {
+        self.requested & !(1 << HOST)
+    }
+
+    /// The next packet for `port` that the other end has room for.
+    #[inline]
+    pub fn grant(&mut self, port: Port) -> Option<Departure<T>> {
+        let mut lanes = self.outputs[port.index()].requested;
+        while lanes != 0 {
+            let lane = next_in_turn(lanes.into(), self.outputs[port.index()].lane_turn);
+            let words = self.credit_to_spend(port, lane);
+            let output = &mut self.outputs[port.index()];
+            if let Some(words) = words {
+                output.sent[lane] = output.sent[lane].wrapping_add(words);
+                output.stalled &= !(1 << lane);
+                output.lane_turn = lane as u8 + 1;
+                return self.dequeue(port.index(), lane);
+            }
+            output.stalls += u64::from(output.stalled & 1 << lane == 0);
+            output.stalled |= 1 << lane;
+            lanes &= !(1 << lane);
+        }
+        None
+    }
+
+    /// The next packet of `class` that has arrived.
+    #[inline]
+    pub fn eject(&mut self, class: Class) -> Option<Departure<T>> {
+        let lane = class as usize * LANES / 2;
+        if self.outputs[HOST].requested & 1 << lane == 0 { None } else { self.dequeue(HOST, lane) }
+    }
+
+    /// A packet that had no way on. The driver collects these.
+    #[inline]
+    pub fn take_discarded(&mut self) -> Option<Departure<T>> {
+        self.discarded.pop()
+    }
+
+    /// For each lane, the words that have ever left the input buffer of `port`.
+    #[inline]
+    pub fn freed(&self, port: Port) -> [u16; LANES] {
+        std::array::from_fn(|lane| self.left[port.index() * LANES + lane])
+    }
+
+    /// Takes credit: what [`freed`](Self::freed) returned at the other end of `port`.
+    #[inline]
+    pub fn credit(&mut self, port: Port, freed: [u16; LANES]) {
+        self.outputs[port.index()].freed = freed;
+    }
+
+    /// How many packets have waited for credit on `port`.
+    pub fn stalls(&self, port: Port) -> u64 {
+        self.outputs[port.index()].stalls
+    }
+
+    pub(super) fn clear_stalls(&mut self) {
+        self.outputs.iter_mut().for_each(|output| output.stalls = 0);
+    }
+
+    /// Whether it holds no packet.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.requested == 0
+    }
+
+    /// Whether a packet is waiting for credit on `port`.
+    #[inline]
+    pub fn is_stalled(&self, port: Port) -> bool {
+        let output = &self.outputs[port.index()];
+        output.stalled & output.requested != 0
+    }
+
+    /// The output and lane whose credit the first packet in a link's input buffer is waiting for.
+    pub fn blocked_on(&self, input: Port, lane: usize) -> Option<(Port, usize)> {
+        let &(route, _) = self.queues[input.index() * LANES + lane].front()?;
+        match self.routes.hop(self.node, Some(input), route) {
+            Hop::Forward(port, lane) if self.credit_to_spend(port, lane).is_none() => {
+                Some((port, lane))
+            }
+            _ => None,
+        }
+    }
+
+    /// The size of the packet whose turn it is, if there is room for it.
+    #[inline]
+    fn credit_to_spend(&self, port: Port, lane: usize) -> Option<u16> {
+        let output = &self.outputs[port.index()];
+        let words = self.queues[output.candidate(lane)].front()?.0.words();
+        self.fits(output.sent[lane].wrapping_sub(output.freed[lane]), words).then_some(words)
+    }
+
+    #[inline]
+    fn fits(&self, held: u16, words: u16) -> bool {
+        held.saturating_add(words) <= self.buffer_words
+    }
+
+    #[inline]
+    fn enqueue(&mut self, queue: usize, route: Route, token: T) -> Result<(), T> {
+        if !self.fits(self.entered[queue].wrapping_sub(self.left[queue]), route.words()) {
+            return Err(token);
+        }
+        self.entered[queue] = self.entered[queue].wrapping_add(route.words());
+        self.queues[queue].push_back((route, token));
+        if self.queues[queue].len() == 1 {
+            self.request_output(queue);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn dequeue(&mut self, side: usize, lane: usize) -> Option<Departure<T>> {
+        let output = &mut self.outputs[side];
+        let queue = output.candidate(lane);
+        output.turn[lane] = queue as u8 + 1;
+        output.requests[lane] &= !(1 << queue);
+        output.requested &= !(u8::from(output.requests[lane] == 0) << lane);
+        self.requested &= !(u8::from(output.requested == 0) << side);
+        let Departure { route, token } = self.pop(queue)?;
+        self.request_output(queue);
+        Some(Departure { route: route.with_lane(lane), token })
+    }
+
+    #[inline]
+    fn pop(&mut self, queue: usize) -> Option<Departure<T>> {
+        let (route, token) = self.queues[queue].pop_front()?;
+        self.left[queue] = self.left[queue].wrapping_add(route.words());
+        Some(Departure { route, token })
+    }
+
+    /// Routes the first packet of a queue.
+    #[inline]
+    fn request_output(&mut self, queue: usize) {
+        while let Some(&(route, _)) = self.queues[queue].front() {
+            let input = Port::ALL.get(queue / LANES).copied();
+            let (side, lane) = match self.routes.hop(self.node, input, route) {
+                Hop::Deliver => (HOST, route.class() as usize * LANES / 2),
+                Hop::Forward(port, lane) => (port.index(), lane),
+                Hop::Discard => {
+                    let packet = self.pop(queue);
+                    self.discarded.extend(packet);
+                    continue;
+                }
+            };
+            self.outputs[side].requests[lane] |= 1 << queue;
+            self.outputs[side].requested |= 1 << lane;
+            self.requested |= 1 << side;
+            return;
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The router alone, with numbers for packets.
+
+mod faults;
+mod lockstep;
+mod routes;
+mod switch;
+mod traffic;
