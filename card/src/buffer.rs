@@ -32,8 +32,8 @@ impl BufferKind {
     pub fn admits(self, size: u64, offset: u64, len: u64, access: Access) -> Result<(), Status> {
         match (self, access) {
             (BufferKind::ReadWrite, _) | (BufferKind::ReadOnly, Access::Read) => {}
-            (BufferKind::Invalid, _) => return Err(Status::Stale),
-            _ => return Err(Status::Access),
+            (BufferKind::ReadOnly, Access::Write) => return Err(Status::Access),
+            (BufferKind::Invalid | BufferKind::Receive, _) => return Err(Status::Stale),
         }
         match offset.checked_add(len) {
             Some(end) if end <= size => Ok(()),

@@ -9,9 +9,9 @@ codes! {
         Ok = 0,
         /// The range passes the buffer's end, or overflows.
         Bounds = 1,
-        /// The buffer table has no such key.
+        /// The buffer table has no such key, or it is that of a `Receive` buffer.
         Stale = 2,
-        /// The buffer's kind forbids it.
+        /// The buffer is read-only.
         Access = 3,
         /// The send was longer than the buffer that took it, which holds its first bytes.
         Truncated = 4,
@@ -67,10 +67,12 @@ word! {
         status: Status = 8,
         /// For `Completed`: the descriptor's `Opcode`.
         opcode: Opcode = 4,
-        /// For `Completed`, the descriptor's `mark`; for `Received`, the send's `notify`.
+        /// For `Completed`: the descriptor's `mark`.
         mark: bool = 1,
+        /// For `Completed` and `Received`: the descriptor's `notify`.
+        notify: bool = 1,
         /// Zero.
-        __: u16 = 11,
+        __: u16 = 10,
         /// The other end's index in the peer table.
         peer: u32 = 32,
     }

@@ -4,6 +4,8 @@
 //! [`manual::render`] turns those definitions into `docs/hardware.md`. The driver and the model
 //! share nothing else. This crate does no I/O and knows neither of them.
 
+#![allow(clippy::result_unit_err, reason = "bitfield-struct generates such setters")]
+
 #[cfg(not(all(target_endian = "little", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("Toroid runs on x86-64 and little-endian AArch64");
 

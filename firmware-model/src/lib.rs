@@ -4,3 +4,20 @@
 //! or the API.
 
 pub mod router;
+//! or the API. One [`Engine`] is one context: it stands between a [`Host`], which is its side of
+//! the bus, and a [`Wire`], which carries its packets. A fabric is a choice of those two.
+
+pub mod direct;
+pub mod process;
+
+mod card;
+mod counters;
+mod engine;
+mod host;
+mod wire;
+
+pub use card::{CardRegisters, MODEL_CONTEXTS};
+pub use counters::{ContextCounters, Counter, LinkCounters};
+pub use engine::Engine;
+pub use host::{Backing, Fault, Host};
+pub use wire::{Identity, Link, Remote, Wire};

@@ -1,0 +1,82 @@
+//! The card as a whole: who it is, reset, its place in the torus, and its links.
+
+use toroid_card::registers::{
+    CARD_ID, CONTRACT_REVISION, Capabilities, LinkState, Shape, card, link, link_block,
+};
+use toroid_card::{Bus, Node, Port, Torus};
+
+use crate::DriverError;
+use crate::settle::{present, settle};
+
+/// A card that has been identified.
+pub struct Card<B> {
+    bus: B,
+    capabilities: Capabilities,
+}
+
+/// One link's state and counters, as its [`link`] registers give them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct LinkReport {
+    pub port: Port,
+    pub state: LinkState,
+    pub neighbor: Option<Node>,
+    pub packets: u64,
+    pub bytes: u64,
+    pub stalls: u64,
+    pub crc_errors: u64,
+    pub retries: u64,
+}
+
+impl<B: Bus> Card<B> {
+    /// Step 1 of "Start-up" in the hardware manual. It changes nothing on the card.
+    pub fn identify(bus: B) -> Result<Self, DriverError> {
+        match present(bus.read(card::ID))? {
+            CARD_ID => {}
+            other => return Err(DriverError::NotToroid(other)),
+        }
+        match present(bus.read(card::REVISION))? {
+            CONTRACT_REVISION => {}
+            other => return Err(DriverError::Revision(other)),
+        }
+        let capabilities = present(bus.read(card::CAPABILITIES))?.into();
+        Ok(Card { bus, capabilities })
+    }
+
+    /// Steps 2 and 3: stops every context, and tells the card where it is. Only the process that
+    /// owns the card does this.
+    pub fn reset(&self, torus: Torus, node: Node) -> Result<(), DriverError> {
+        self.bus.write(card::RESET, 1);
+        settle("finish its reset", || Ok(present(self.bus.read(card::READY))? == 1))?;
+        self.bus.write(card::SHAPE, Shape::from(torus).into());
+        self.bus.write(card::NODE, node.0.into());
+        // The read flushes the writes.
+        present(self.bus.read(card::NODE)).map(drop)
+    }
+
+    /// What the card can do.
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// The bus that it is on.
+    pub fn bus(&self) -> &B {
+        &self.bus
+    }
+
+    /// Reads a link's registers.
+    pub fn link(&self, port: Port) -> LinkReport {
+        let read = |register| self.bus.read(link_block(port) + register);
+        let state = LinkState::from_bits(read(link::STATE) as u8);
+        LinkReport {
+            port,
+            state,
+            neighbor: (state == LinkState::Up).then(|| Node(read(link::NEIGHBOR) as u16)),
+            packets: read(link::PACKETS),
+            bytes: read(link::BYTES),
+            stalls: read(link::STALLS),
+            crc_errors: read(link::CRC_ERRORS),
+            retries: read(link::RETRIES),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The way to one peer on the `direct` fabric.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
+use std::time::{Duration, Instant};
+
+use toroid_card::registers::Vector;
+use toroid_card::{BufferKey, BufferKind, Class, Packet, Port, Status};
+
+use super::Layout;
+use super::channel::{Receiver, Sender};
+use super::directory::{Directory, file_parts};
+use crate::process::{FileAddress, Panel, SharedMemory, Signals};
+use crate::{Link, LinkCounters, Remote};
+
+/// A peer that has taken no packet for this long is not polling, and its service thread is woken.
+const PATIENCE: Duration = Duration::from_micros(100);
+
+/// One end of a link: a panel, and its owner's index among the peers.
+pub(super) struct End {
+    pub panel: Arc<Panel>,
+    pub index: u32,
+}
+
+/// The half of a link that is in the peer's panel.
+struct Far {
+    senders: [Sender; 2],
+    signals: NonNull<Signals>,
+    directory: Directory,
+    occupancy: NonNull<AtomicU64>,
+    /// The peer's memfds that have been visited, the latest first.
+    files: Vec<(u64, SharedMemory)>,
+    panel: Arc<Panel>,
+}
+
+/// Two channels each way, and a view of the peer's buffers.
+pub struct DirectLink {
+    receivers: [Receiver; 2],
+    /// What a peer sent before it died is still delivered, so the near half stands alone.
+    far: Result<Far, Status>,
+    counters: NonNull<LinkCounters>,
+    peer_occupancy: NonNull<AtomicU64>,
+    /// The packets that had moved when the engine began to wait, and since when; `None` once the
+    /// peer has been woken.
+    stall: (u64, Option<Instant>),
+    _near: Arc<Panel>,
+}
+
+// SAFETY: the pointers are into the two panels, which the link keeps and any thread may use.
+unsafe impl Send for DirectLink {}
+
+impl DirectLink {
+    pub(super) fn new(
+        layout: Layout,
+        near: End,
+        peer: u32,
+        far: Result<Arc<Panel>, Status>,
+        port: Option<Port>,
+    ) -> DirectLink {
+        // SAFETY: the link keeps both panels, and an engine opens one link to each peer.
+        let (receivers, far) = unsafe {
+            let receivers = Class::ALL.map(|c| Receiver::new(layout.channel(&near.panel, peer, c)));
+            let far = far.map(|panel| Far {
+                senders: Class::ALL.map(|c| Sender::new(layout.channel(&panel, near.index, c))),
+                signals: (&panel.header().signals).into(),
+                directory: layout.directory(&panel),
+                occupancy: layout.occupancy(&panel, near.index),
+                files: Vec::new(),
+                panel,
+            });
+            (receivers, far)
+        };
+        let links = &near.panel.header().links;
+        DirectLink {
+            receivers,
+            far,
+            counters: (&links[port.map_or(links.len() - 1, Port::index)]).into(),
+            peer_occupancy: layout.occupancy(&near.panel, peer),
+            stall: (0, None),
+            _near: near.panel,
+        }
+    }
+
+    #[inline(always)]
+    fn counters(&self) -> &LinkCounters {
+        // SAFETY: they are in the near panel.
+        unsafe { self.counters.as_ref() }
+    }
+}
+
+impl Far {
+    #[inline(always)]
+    fn signals(&self) -> &Signals {
+        // SAFETY: they are in `self.panel`.
+        unsafe { self.signals.as_ref() }
+    }
+
+    #[inline(always)]
+    fn occupancy(&self) -> &AtomicU64 {
+        // SAFETY: it is in `self.panel`.
+        unsafe { self.occupancy.as_ref() }
+    }
+
+    /// A memfd that cannot be mapped is no failure: the bytes go through the channel instead.
+    #[inline(always)]
+    fn file(&mut self, word: u64) -> Option<&SharedMemory> {
+        if self.files.first().is_none_or(|(latest, _)| *latest != word) {
+            self.bring_to_front(word)?;
+        }
+        self.files.first().map(|(_, memory)| memory)
+    }
+
+    #[inline(never)]
+    fn bring_to_front(&mut self, word: u64) -> Option<()> {
+        if let Some(index) = self.files.iter().position(|(known, _)| *known == word) {
+            self.files.swap(0, index);
+            return Some(());
+        }
+        let (fd, inode) = file_parts(word);
+        // The peer has closed whichever file had this descriptor before.
+        self.files.retain(|(known, _)| file_parts(*known).0 != fd);
+        let address = FileAddress { fd, inode, ..self.panel.address() };
+        self.files.insert(0, (word, SharedMemory::open(address).ok()?));
+        Some(())
+    }
+}
+
+impl Link for DirectLink {
+    /// Small enough that the peer copies one piece out while the next goes in.
+    #[inline(always)]
+    fn payload_limit(&self, total: u64) -> usize {
+        let ring = self.far.as_ref().map_or(0, |far| far.senders[0].payload_bytes());
+        (total as usize / 8).next_multiple_of(1024).clamp(2048, 16384).min(ring / 4)
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, class: Class, len: usize) -> Option<NonNull<u8>> {
+        self.far.as_mut().ok()?.senders[class as usize].reserve(len)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, class: Class, packet: Packet) {
+        let Ok(far) = &mut self.far else { return };
+        far.senders[class as usize].send(packet);
+        far.signals().raise_armed();
+        let carried = u64::from(packet.control.inline_len()) + packet.payload_len() as u64;
+        self.counters().packets.add(1);
+        self.counters().bytes.add(carried);
+    }
+
+    #[inline(always)]
+    fn is_ready(&self, class: Class) -> bool {
+        self.receivers[class as usize].is_ready()
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, class: Class) -> Option<(Packet, NonNull<u8>)> {
+        self.receivers[class as usize].peek()
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, class: Class, payload_len: usize) {
+        if self.receivers[class as usize].consume(payload_len)
+            && let Ok(far) = &self.far
+        {
+            far.signals().raise_armed();
+        }
+    }
+
+    fn failure(&self) -> Option<Status> {
+        self.far.as_ref().err().copied()
+    }
+
+    fn hurry(&mut self) {
+        let Ok(far) = &self.far else { return };
+        let taken =
+            far.senders.iter().map(Sender::taken).chain(self.receivers.iter().map(Receiver::taken));
+        let moved = taken.fold(0, u64::wrapping_add);
+        match self.stall {
+            (before, _) if before != moved => self.stall = (moved, Some(Instant::now())),
+            (_, Some(since)) if since.elapsed() > PATIENCE => {
+                far.signals().raise(Vector::Service);
+                self.counters().stalls.add(1);
+                self.stall.1 = None;
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, key: BufferKey) -> Option<Remote> {
+        let far = self.far.as_mut().ok()?;
+        far.occupancy().store(key.into_bits(), Relaxed);
+        compiler_fence(SeqCst);
+        let Some(found) = far.directory.visit(key) else {
+            return Some(Remote { kind: BufferKind::Invalid, len: 0, start: None });
+        };
+        let start = found.shared.and_then(|(file, offset)| {
+            Some(far.file(file)?.at(offset as usize, found.len as usize))
+        });
+        Some(Remote { kind: found.kind, len: found.len, start })
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, moved: u64) {
+        if let Ok(far) = &self.far {
+            far.occupancy().store(0, Release);
+        }
+        self.counters().bytes.add(moved);
+    }
+
+    fn is_inside(&self, key: BufferKey) -> bool {
+        // SAFETY: it is in the near panel.
+        unsafe { self.peer_occupancy.as_ref() }.load(Acquire) == key.into_bits()
+    }
+}

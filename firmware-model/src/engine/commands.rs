@@ -1,0 +1,109 @@
+//! Descriptors that act on the context itself. Each takes effect at once and retires in order.
+
+use std::collections::VecDeque;
+
+use toroid_card::{Access, BufferKind, Descriptor, Iova, Opcode, Status};
+
+use super::buffers::Buffer;
+use super::report::Retired;
+use super::running::{Breakdown, Running};
+use crate::{Host, Wire};
+
+struct Pending {
+    descriptor: Descriptor,
+    status: Status,
+    /// A peer may be inside the buffer that it revoked.
+    contested: bool,
+}
+
+pub(super) struct Commands {
+    pending: VecDeque<Pending>,
+    retired: Retired,
+}
+
+impl Commands {
+    pub fn new(count_address: Iova) -> Commands {
+        Commands { pending: VecDeque::new(), retired: Retired::new(count_address) }
+    }
+
+    pub fn are_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+}
+
+impl<H: Host, W: Wire> Running<H, W> {
+    #[inline(never)]
+    pub fn command(
+        &mut self,
+        host: &H,
+        wire: &mut W,
+        descriptor: Descriptor,
+    ) -> Result<(), Breakdown> {
+        let mut pending = Pending { descriptor, status: Status::Ok, contested: false };
+        match descriptor.control.opcode() {
+            Opcode::Expose => {
+                pending.status = self.expose(host, wire, &descriptor).err().unwrap_or(Status::Ok);
+            }
+            Opcode::Revoke => {
+                self.shared.buffers.revoke(descriptor.key);
+                pending.contested = wire.withdraw(descriptor.key);
+            }
+            Opcode::Abandon => {
+                let lane = self.lane(host, wire, descriptor.control.peer())?;
+                self.break_lane(host, lane, Status::PeerDead);
+            }
+            _ => pending.status = Status::Unsupported,
+        }
+        self.commands.pending.push_back(pending);
+        self.retire_commands(host, wire);
+        Ok(())
+    }
+
+    pub fn retire_commands(&mut self, host: &H, wire: &mut W) -> bool {
+        let before = self.commands.pending.len();
+        while let Some(&Pending { descriptor, status, contested }) = self.commands.pending.front() {
+            if contested {
+                self.answer_callers(host, wire);
+                if self.lanes.iter().any(|lane| lane.is_inside(descriptor.key)) {
+                    break;
+                }
+            }
+            if !self.commands.retired.retire(host, &mut self.shared.events, &descriptor, status) {
+                break;
+            }
+            self.commands.pending.pop_front();
+        }
+        self.commands.pending.len() != before
+    }
+
+    pub fn break_lane(&mut self, host: &H, lane: usize, status: Status) {
+        self.lanes[lane].break_off(host, &mut self.shared, status);
+        // The peer may have been told of a free buffer in place of one of these.
+        while self.wake_waiter(host) {}
+    }
+
+    fn expose(&mut self, host: &H, wire: &mut W, descriptor: &Descriptor) -> Result<(), Status> {
+        let control = descriptor.control;
+        let (key, kind) = (descriptor.key, control.buffer_kind());
+        let (address, len) = (descriptor.address(), descriptor.length());
+        if control.paged() || control.inline() {
+            return Err(Status::Unsupported);
+        }
+        let access = if kind == BufferKind::ReadOnly { Access::Read } else { Access::Write };
+        host.check(address, len, access)?;
+        self.shared.buffers.insert(Buffer { key, kind, address, len })?;
+        if kind == BufferKind::Receive {
+            self.wake_waiter(host);
+        } else {
+            wire.publish(key, kind, len, host.backing(address));
+        }
+        Ok(())
+    }
+
+    fn wake_waiter(&mut self, host: &H) -> bool {
+        let Some(peer) = self.shared.buffers.waiters.pop_front() else { return false };
+        let lane = self.known_lane(peer);
+        self.lanes[lane].announce_buffer(host, &mut self.shared);
+        true
+    }
+}

@@ -1,0 +1,308 @@
+//! The target's half of a lane: requests touch buffers and raise events, and are answered in order.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+use toroid_card::event::EventControl;
+use toroid_card::host::{INLINE_BYTES, ORIGIN};
+use toroid_card::inline::Inline;
+use toroid_card::packet::PacketControl;
+use toroid_card::{Access, BufferKey, Class, Event, EventKind, Packet, PacketKind, Status};
+
+use super::lane::{Lane, NoRoom, store_payload};
+use super::running::Shared;
+use crate::{Host, Link};
+
+enum Reply {
+    Bare(Packet),
+    Data { get: Packet, number: u64, position: u64 },
+}
+
+pub(super) struct Incoming {
+    /// Numbered requests taken whole.
+    received: u64,
+    /// The transfer now arriving has failed, and its initiator has been told.
+    discarding: bool,
+    /// The buffer that the send now arriving has taken.
+    filling: Option<BufferKey>,
+    /// A send found no buffer, and later ones must not overtake it.
+    refusing_sends: bool,
+    replies: VecDeque<Reply>,
+}
+
+impl Incoming {
+    pub fn new() -> Incoming {
+        Incoming {
+            received: ORIGIN,
+            discarding: false,
+            filling: None,
+            refusing_sends: false,
+            replies: VecDeque::new(),
+        }
+    }
+
+    pub fn is_congested(&self) -> bool {
+        !self.replies.is_empty() || self.filling.is_some()
+    }
+}
+
+impl<L: Link> Lane<L> {
+    /// Serves the oldest request, unless the event ring is full.
+    #[inline(always)]
+    pub fn serve_request<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+        let Some((packet, payload)) = self.link.peek(Class::Request) else { return false };
+        if !shared.events.has_room(host) {
+            return false;
+        }
+        match packet.control.kind() {
+            PacketKind::Written => self.announce(host, shared, EventKind::Written, &packet),
+            PacketKind::Put => {
+                let outcome = self.admit(&packet).and_then(|()| {
+                    let (key, total) = (packet.key, packet.total());
+                    let start = shared.buffers.locate(key, packet.offset, total, Access::Write)?;
+                    if packet.position() == 0 && !packet.control.last() {
+                        host.check(start, total, Access::Write)?;
+                    }
+                    store_payload(host, start, total, &packet, payload)
+                });
+                if outcome.is_ok() && packet.control.last() && packet.control.notify() {
+                    self.announce(host, shared, EventKind::Written, &packet);
+                }
+                self.conclude(host, shared, packet.control, outcome);
+            }
+            _ => self.serve_other(host, shared, packet, payload),
+        }
+        self.link.consume(Class::Request, packet.payload_len());
+        true
+    }
+
+    #[inline(never)]
+    fn serve_other<H: Host>(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        packet: Packet,
+        payload: NonNull<u8>,
+    ) {
+        match packet.control.kind() {
+            PacketKind::Message => self.announce(host, shared, EventKind::Message, &packet),
+            PacketKind::Read => self.announce(host, shared, EventKind::Read, &packet),
+            PacketKind::Sync => self.reply(host, shared, done(self.incoming.received, Status::Ok)),
+            PacketKind::Get => {
+                self.incoming.received = self.incoming.received.wrapping_add(1);
+                let number = self.incoming.received;
+                self.reply(host, shared, Reply::Data { get: packet, number, position: 0 });
+            }
+            PacketKind::Send => {
+                let outcome = self.take_send(host, shared, &packet, payload);
+                self.conclude(host, shared, packet.control, outcome);
+            }
+            PacketKind::Atomic => {
+                self.conclude(host, shared, packet.control, Err(Status::Unsupported));
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the transfer that `packet` belongs to is still alive at both ends.
+    #[inline(always)]
+    fn admit(&self, packet: &Packet) -> Result<(), Status> {
+        match packet.control.status() {
+            Status::Ok if !self.incoming.discarding => Ok(()),
+            status => Err(status),
+        }
+    }
+
+    /// Counts a put or send at its last packet, and tells the initiator of a failure at once.
+    #[inline(always)]
+    fn conclude<H: Host>(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        control: PacketControl,
+        outcome: Result<(), Status>,
+    ) {
+        let (number, told) = (self.incoming.received.wrapping_add(1), self.incoming.discarding);
+        if control.last() {
+            self.incoming.received = number;
+        }
+        self.incoming.discarding = outcome.is_err() && !control.last();
+        match outcome {
+            Ok(()) if control.last() && control.answer() => {
+                self.reply(host, shared, done(number, Status::Ok));
+            }
+            Err(status) if !told => self.reply(host, shared, done(number, status)),
+            _ => {}
+        }
+    }
+
+    fn take_send<H: Host>(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        packet: &Packet,
+        payload: NonNull<u8>,
+    ) -> Result<(), Status> {
+        let key = match self.incoming.filling.take() {
+            Some(key) => key,
+            None => self.admit(packet).and_then(|()| self.claim_buffer(shared, packet))?,
+        };
+        let buffer = *shared.buffers.get(key).ok_or(Status::Stale)?;
+        let length = packet.total().min(buffer.len);
+        let stored = self
+            .admit(packet)
+            .and_then(|()| store_payload(host, buffer.address, length, packet, payload));
+        if stored.is_ok() && !packet.control.last() {
+            self.incoming.filling = Some(key);
+            self.congested = true;
+            return Ok(());
+        }
+        let outcome =
+            stored.and(if length < packet.total() { Err(Status::Truncated) } else { Ok(()) });
+        let status = outcome.err().unwrap_or(Status::Ok);
+        let control = EventControl::new().with_status(status).with_notify(packet.control.notify());
+        let event = Event { control, key, tag: packet.tag, length, ..Event::default() };
+        self.use_up_buffer(host, shared, event);
+        outcome
+    }
+
+    fn claim_buffer<H: Host>(
+        &mut self,
+        shared: &mut Shared<H>,
+        packet: &Packet,
+    ) -> Result<BufferKey, Status> {
+        if self.incoming.refusing_sends && !packet.control.resume() {
+            return Err(Status::NoBuffer);
+        }
+        let key = shared.buffers.next_receive();
+        self.incoming.refusing_sends = key.is_none();
+        key.ok_or_else(|| {
+            shared.buffers.waiters.push_back(self.peer);
+            Status::NoBuffer
+        })
+    }
+
+    fn use_up_buffer<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, mut event: Event) {
+        shared.buffers.remove(event.key);
+        event.control = event.control.with_kind(EventKind::Received).with_peer(self.peer);
+        shared.events.raise(host, event);
+    }
+
+    /// Tells a peer whose send found no buffer that there is one now.
+    pub fn announce_buffer<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) {
+        let control = PacketControl::new().with_kind(PacketKind::Ready);
+        self.reply(host, shared, Reply::Bare(Packet { control, ..Packet::default() }));
+    }
+
+    #[inline(always)]
+    fn announce<H: Host>(
+        &self,
+        host: &H,
+        shared: &mut Shared<H>,
+        kind: EventKind,
+        packet: &Packet,
+    ) {
+        let control = EventControl::new().with_kind(kind).with_peer(self.peer);
+        let Packet { key, offset, tag, .. } = *packet;
+        let event = Event { control, key, offset, tag, length: packet.total(), ..Event::default() };
+        shared.events.raise(host, event);
+    }
+
+    #[inline(never)]
+    fn reply<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, reply: Reply) {
+        self.incoming.replies.push_back(reply);
+        self.send_replies(host, shared);
+        self.congested |= self.incoming.is_congested();
+    }
+
+    /// Returns whether anything moved.
+    pub fn send_replies<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+        if let Some(status) = self.broken {
+            return self.abandon_incoming(host, shared, status);
+        }
+        let mut progressed = false;
+        while let Some(mut reply) = self.incoming.replies.pop_front() {
+            let finished = match &mut reply {
+                Reply::Bare(packet) => self.try_send(Class::Reply, *packet),
+                Reply::Data { get, number, position } => {
+                    let before = *position;
+                    let finished = self.send_data(host, shared, get, *number, position).is_ok();
+                    progressed |= *position != before;
+                    finished
+                }
+            };
+            if !finished {
+                self.incoming.replies.push_front(reply);
+                break;
+            }
+            progressed = true;
+        }
+        progressed
+    }
+
+    fn send_data<H: Host>(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        get: &Packet,
+        number: u64,
+        position: &mut u64,
+    ) -> Result<(), NoRoom> {
+        if !shared.events.has_room(host) {
+            return Err(NoRoom);
+        }
+        let total = get.total();
+        let source = shared.buffers.locate(get.key, get.offset, total, Access::Read);
+        let control = PacketControl::new().with_kind(PacketKind::Data).with_last(true);
+        let mut header =
+            Packet { control, key: number.into(), data: [total, 0, 0, 0], ..Packet::default() };
+        let status = match source {
+            Ok(start) if total <= INLINE_BYTES as u64 => {
+                header.data = Inline::default();
+                // SAFETY: `data` holds `INLINE_BYTES`.
+                let read =
+                    unsafe { host.read(start, header.data.as_mut_ptr().cast(), total as usize) };
+                let status = read.map_or(Status::Fault, |()| Status::Ok);
+                header.control =
+                    control.with_inline(true).with_inline_len(total as u8).with_status(status);
+                self.try_send(Class::Reply, header).then_some(status).ok_or(NoRoom)?
+            }
+            _ => loop {
+                if let Some(end) =
+                    self.send_fragment(host, Class::Reply, header, source, position)?
+                {
+                    break end;
+                }
+            },
+        };
+        if status == Status::Ok && get.control.notify() {
+            self.announce(host, shared, EventKind::Read, get);
+        }
+        Ok(())
+    }
+
+    /// Drops the replies that nobody will take, and gives back a buffer that will never be filled.
+    fn abandon_incoming<H: Host>(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        status: Status,
+    ) -> bool {
+        self.incoming.replies.clear();
+        if self.link.is_ready(Class::Request) || !shared.events.has_room(host) {
+            return false;
+        }
+        let Some(key) = self.incoming.filling.take() else { return false };
+        if shared.buffers.get(key).is_some() {
+            let control = EventControl::new().with_status(status);
+            self.use_up_buffer(host, shared, Event { control, key, ..Event::default() });
+        }
+        true
+    }
+}
+
+fn done(number: u64, status: Status) -> Reply {
+    let control =
+        PacketControl::new().with_kind(PacketKind::Done).with_last(true).with_status(status);
+    Reply::Bare(Packet { control, key: number.into(), ..Packet::default() })
+}

@@ -1,0 +1,82 @@
+//! The bus from the card's side: DMA and interrupts.
+
+use std::os::fd::RawFd;
+
+use toroid_card::inline::Inline;
+use toroid_card::registers::Vector;
+use toroid_card::ring::RingMemory;
+use toroid_card::{Access, Iova, Status};
+
+use crate::ContextCounters;
+
+/// The bus refused an access: the range is not mapped, or not for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+impl From<Fault> for Status {
+    fn from(_: Fault) -> Status {
+        Status::Fault
+    }
+}
+
+/// Where in a memfd of the host's process some memory lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backing {
+    /// The descriptor in that process.
+    pub fd: RawFd,
+    /// The low bits of the file's inode number, which tell one use of `fd` from the next.
+    pub inode: u32,
+    /// The byte offset in the file.
+    pub offset: u64,
+}
+
+/// What one context can do to its host. An access of no bytes to address 0 always succeeds.
+pub trait Host {
+    /// A ring in host memory.
+    type Ring: RingMemory;
+
+    /// The ring of `entries` entries at `start`, whose consumer keeps its count at `consumed`.
+    fn ring(&self, start: Iova, entries: usize, consumed: Iova) -> Result<Self::Ring, Fault>;
+
+    /// Whether the whole range is mapped for `access`.
+    fn check(&self, start: Iova, len: u64, access: Access) -> Result<(), Fault>;
+
+    /// Reads host memory.
+    ///
+    /// # Safety
+    /// `to` is writable for `len` bytes.
+    unsafe fn read(&self, from: Iova, to: *mut u8, len: usize) -> Result<(), Fault>;
+
+    /// Writes host memory.
+    ///
+    /// # Safety
+    /// `from` is readable for `len` bytes.
+    unsafe fn write(&self, to: Iova, from: *const u8, len: usize) -> Result<(), Fault>;
+
+    /// Writes the first `len` of the bytes in `words`, or all of them if it has fewer.
+    #[inline(always)]
+    fn write_inline(&self, to: Iova, words: Inline, len: usize) -> Result<(), Fault> {
+        // SAFETY: the length is limited to that of `words`.
+        unsafe { self.write(to, words.as_ptr().cast(), len.min(size_of_val(&words))) }
+    }
+
+    /// Writes an aligned count in one piece, visible after every earlier write.
+    fn write_count(&self, to: Iova, count: u64) -> Result<(), Fault>;
+
+    /// The memfd that holds the memory at `start`, if other processes can map it.
+    fn backing(&self, _start: Iova) -> Option<Backing> {
+        None
+    }
+
+    /// Arms the vectors whose bits are set.
+    fn arm(&self, vectors: u64);
+
+    /// Raises and disarms whichever vectors are armed.
+    fn raise_armed(&self);
+
+    /// Raises a vector, armed or not.
+    fn raise(&self, vector: Vector);
+
+    /// Where the context keeps its counters.
+    fn counters(&self) -> &ContextCounters;
+}

@@ -1,0 +1,221 @@
+//! DMA within one process, through a table that plays the IOMMU.
+//!
+//! A bus address is the number of a map and an offset into it, so translating, mapping and
+//! unmapping each take a few instructions, and maps may overlap.
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use toroid_card::bus::HostRange;
+use toroid_card::host::INLINE_BYTES;
+use toroid_card::inline::{self, Inline};
+use toroid_card::registers::Vector;
+use toroid_card::ring::{ENTRY_BYTES, Mapped};
+use toroid_card::{Access, BusError, Iova};
+
+use super::{Panel, PanelHeader};
+use crate::{Backing, ContextCounters, Fault, Host};
+
+const OFFSET_BITS: u32 = 42;
+const MAX_MAPS: usize = 1 << (64 - OFFSET_BITS);
+
+/// glibc copies more than a few megabytes past the cache, from where the peer is slow to read.
+const COPY_CHUNK: usize = 256 << 10;
+
+#[derive(Clone, Copy)]
+struct Map {
+    start: *mut u8,
+    readable: u64,
+    writable: u64,
+    file: Option<(RawFd, u32)>,
+}
+
+const UNMAPPED: Map = Map { start: ptr::dangling_mut(), readable: 0, writable: 0, file: None };
+
+pub(super) struct ProcessHost {
+    /// Map 0 is always empty.
+    maps: Vec<Map>,
+    vacant: Vec<u32>,
+    header: NonNull<PanelHeader>,
+    panel: Arc<Panel>,
+}
+
+// SAFETY: the pointers are to memory of the process, not of a thread.
+unsafe impl Send for ProcessHost {}
+
+impl ProcessHost {
+    pub fn new(panel: Arc<Panel>) -> ProcessHost {
+        ProcessHost {
+            maps: vec![UNMAPPED],
+            vacant: Vec::new(),
+            header: panel.header().into(),
+            panel,
+        }
+    }
+
+    pub fn panel(&self) -> &Arc<Panel> {
+        &self.panel
+    }
+
+    /// # Safety
+    /// As for [`ContextBus::dma_map`](toroid_card::ContextBus::dma_map).
+    #[inline(always)]
+    pub unsafe fn map(&mut self, range: HostRange) -> Result<Iova, BusError> {
+        let len = range.len as u64;
+        let number = match self.vacant.last() {
+            Some(&number) if len >> OFFSET_BITS == 0 => number,
+            _ => self.make_room(len)?,
+        };
+        self.maps[number as usize] = Map {
+            start: range.start,
+            readable: len,
+            writable: if range.access == Access::Write { len } else { 0 },
+            file: range.file.map(identify).transpose()?,
+        };
+        self.vacant.pop();
+        Ok(Iova(u64::from(number) << OFFSET_BITS))
+    }
+
+    #[cold]
+    fn make_room(&mut self, len: u64) -> Result<u32, BusError> {
+        if len >> OFFSET_BITS != 0 || self.maps.len() == MAX_MAPS {
+            return Err(BusError::Exhausted(format!(
+                "the modelled card maps {MAX_MAPS} ranges of up to 4 TiB each, and cannot add one \
+                 of {len} bytes: use fewer or shorter ones"
+            )));
+        }
+        let number = self.maps.len() as u32;
+        self.maps.push(UNMAPPED);
+        self.vacant.push(number);
+        Ok(number)
+    }
+
+    #[inline(always)]
+    pub fn unmap(&mut self, address: Iova) {
+        let number = (address.0 >> OFFSET_BITS) as usize;
+        if let Some(map) = self.maps.get_mut(number).filter(|map| map.readable > 0) {
+            *map = UNMAPPED;
+            self.vacant.push(number as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn split(&self, address: Iova) -> Result<(&Map, u64), Fault> {
+        let map = self.maps.get((address.0 >> OFFSET_BITS) as usize).ok_or(Fault)?;
+        Ok((map, address.0 & ((1 << OFFSET_BITS) - 1)))
+    }
+
+    #[inline(always)]
+    fn translate(&self, address: Iova, len: u64, access: Access) -> Result<*mut u8, Fault> {
+        let (map, offset) = self.split(address)?;
+        let size = if access == Access::Write { map.writable } else { map.readable };
+        match offset.checked_add(len) {
+            Some(end) if end <= size => Ok(map.start.wrapping_add(offset as usize)),
+            _ => Err(Fault),
+        }
+    }
+
+    #[inline(always)]
+    fn words(&self, address: Iova, len: usize) -> Result<NonNull<u8>, Fault> {
+        let start = self.translate(address, len as u64, Access::Write)?;
+        NonNull::new(start).filter(|start| start.cast::<u64>().is_aligned()).ok_or(Fault)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &PanelHeader {
+        // SAFETY: it is in `self.panel`.
+        unsafe { self.header.as_ref() }
+    }
+}
+
+#[cold]
+fn identify(fd: RawFd) -> Result<(RawFd, u32), BusError> {
+    // SAFETY: a mapped range keeps its file open.
+    let status = nix::sys::stat::fstat(unsafe { BorrowedFd::borrow_raw(fd) });
+    Ok((fd, status.map_err(BusError::during("identify shared memory"))?.st_ino as u32))
+}
+
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each piece lies within the ranges that the caller vouches for.
+    let piece = |at: usize, len: usize| unsafe { ptr::copy(from.add(at), to.add(at), len) };
+    if len <= COPY_CHUNK || from.addr().abs_diff(to.addr()) < len {
+        return piece(0, len);
+    }
+    (0..len).step_by(COPY_CHUNK).for_each(|at| piece(at, COPY_CHUNK.min(len - at)));
+}
+
+impl Host for ProcessHost {
+    type Ring = Mapped;
+
+    fn ring(&self, start: Iova, entries: usize, consumed: Iova) -> Result<Mapped, Fault> {
+        let (entries, consumed) =
+            (self.words(start, entries * ENTRY_BYTES)?, self.words(consumed, 8)?);
+        // SAFETY: by `map`'s contract the memory is valid while a register points at it.
+        Ok(unsafe { Mapped::new(entries, consumed) })
+    }
+
+    #[inline(always)]
+    fn check(&self, start: Iova, len: u64, access: Access) -> Result<(), Fault> {
+        self.translate(start, len, access).map(drop)
+    }
+
+    #[inline(always)]
+    unsafe fn read(&self, from: Iova, to: *mut u8, len: usize) -> Result<(), Fault> {
+        let from = self.translate(from, len as u64, Access::Read)?;
+        // SAFETY: `map`'s caller vouches for one range, and this one's for the other.
+        unsafe { copy(from, to, len) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, to: Iova, from: *const u8, len: usize) -> Result<(), Fault> {
+        let to = self.translate(to, len as u64, Access::Write)?;
+        // SAFETY: as in `read`.
+        unsafe { copy(from, to, len) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_inline(&self, to: Iova, words: Inline, len: usize) -> Result<(), Fault> {
+        let len = len.min(INLINE_BYTES);
+        let to = self.translate(to, len as u64, Access::Write)?;
+        // SAFETY: the range is mapped, and no longer than `words`.
+        unsafe { inline::store(to, words, len) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write_count(&self, to: Iova, count: u64) -> Result<(), Fault> {
+        // SAFETY: the word is mapped and aligned, and the host reads it atomically.
+        unsafe { self.words(to, 8)?.cast::<AtomicU64>().as_ref() }.store(count, Ordering::Release);
+        Ok(())
+    }
+
+    fn backing(&self, start: Iova) -> Option<Backing> {
+        let (map, offset) = self.split(start).ok()?;
+        map.file.map(|(fd, inode)| Backing { fd, inode, offset })
+    }
+
+    fn arm(&self, vectors: u64) {
+        self.header().signals.arm(vectors);
+    }
+
+    #[inline(always)]
+    fn raise_armed(&self) {
+        self.header().signals.raise_armed();
+    }
+
+    fn raise(&self, vector: Vector) {
+        self.header().signals.raise(vector);
+    }
+
+    #[inline(always)]
+    fn counters(&self) -> &ContextCounters {
+        &self.header().counters
+    }
+}

@@ -1,0 +1,77 @@
+//! A context modelled inside the process that uses it, whatever its wire.
+
+mod host;
+mod panel;
+mod shared_file;
+mod signals;
+mod survey;
+
+use std::sync::Arc;
+
+use toroid_card::bus::{HostRange, Sweep};
+use toroid_card::registers::Vector;
+use toroid_card::{BusError, ContextBus, ContextId, Interrupt, Iova};
+
+use crate::{Engine, Wire};
+use host::ProcessHost;
+pub use panel::{Label, Panel, PanelHeader};
+pub use shared_file::{FileAddress, SharedMemory};
+pub use signals::Signals;
+pub use survey::{Sighting, survey};
+
+/// An engine whose doorbell runs in the caller's thread.
+pub struct ModelContext<W: Wire> {
+    engine: Engine<ProcessHost, W>,
+    id: ContextId,
+}
+
+impl<W: Wire> ModelContext<W> {
+    /// A stopped context that keeps its interrupts and counters on `panel`.
+    pub fn new(id: ContextId, panel: Arc<Panel>, wire: W) -> Self {
+        ModelContext { engine: Engine::new(ProcessHost::new(panel), wire), id }
+    }
+
+    /// Its side of the network, to be cabled before the context starts.
+    pub fn wire_mut(&mut self) -> &mut W {
+        self.engine.wire_mut()
+    }
+}
+
+impl<W: Wire<Link: Send> + Send> ContextBus for ModelContext<W> {
+    fn id(&self) -> ContextId {
+        self.id
+    }
+
+    fn read(&mut self, offset: usize) -> u64 {
+        self.engine.read(offset)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, offset: usize, value: u64) {
+        self.engine.write(offset, value);
+    }
+
+    #[inline(always)]
+    unsafe fn dma_map(&mut self, range: HostRange) -> Result<Iova, BusError> {
+        // SAFETY: the caller's promise is the one that `map` needs.
+        unsafe { self.engine.host_mut().map(range) }
+    }
+
+    #[inline(always)]
+    fn dma_unmap(&mut self, address: Iova, _len: usize) {
+        self.engine.host_mut().unmap(address);
+    }
+
+    fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {
+        Arc::new(signals::Line { panel: self.engine.host().panel().clone(), vector })
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        self.engine.poll()
+    }
+
+    fn sweep(&mut self) -> Sweep {
+        self.engine.sweep()
+    }
+}

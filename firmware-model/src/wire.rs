@@ -1,0 +1,115 @@
+//! The network from an engine's side.
+
+use std::ptr::NonNull;
+
+use toroid_card::bus::Sweep;
+use toroid_card::host::PeerEntry;
+use toroid_card::{BufferKey, BufferKind, Class, Packet, Status};
+
+use crate::Backing;
+
+/// Who a context is, from its registers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// Its index in its peers' tables.
+    pub index: u32,
+    /// How many peers it has, itself included.
+    pub peers: u32,
+    /// What those peers share.
+    pub job_key: u32,
+}
+
+/// One context's attachment to the network. No call waits for a peer.
+pub trait Wire {
+    /// The way to and from one peer.
+    type Link: Link;
+
+    /// The context starts. Returns whether the wire can serve it.
+    fn start(&mut self, identity: Identity) -> bool;
+
+    /// The context stops, and has dropped its links.
+    fn stop(&mut self) {}
+
+    /// Opens the link to a peer, once. A failure shows in [`Link::failure`].
+    fn connect(&mut self, peer: u32, address: PeerEntry) -> Self::Link;
+
+    /// A peer that has begun to send to this context. It may already have a link.
+    fn caller(&mut self) -> Option<u32>;
+
+    /// Does the wire's own urgent work, before the engine looks for packets and after it has sent
+    /// some. Returns whether anything moved.
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        false
+    }
+
+    /// Does all of the wire's own work, timers included.
+    fn sweep(&mut self) -> Sweep {
+        Sweep::default()
+    }
+
+    /// A buffer has been exposed to puts or gets. Only a wire whose links can [`enter`](Link::enter) cares.
+    fn publish(&mut self, _key: BufferKey, _kind: BufferKind, _len: u64, _at: Option<Backing>) {}
+
+    /// A buffer has left the table. Returns whether a peer may still be inside it.
+    fn withdraw(&mut self, _key: BufferKey) -> bool {
+        false
+    }
+}
+
+/// A peer's buffer, as seen from the initiator.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// `Invalid` if the peer has no such buffer.
+    pub kind: BufferKind,
+    /// Its length.
+    pub len: u64,
+    /// Its first byte, if this process can reach it. Valid until [`Link::leave`].
+    pub start: Option<NonNull<u8>>,
+}
+
+/// Carries each class of packet to and from one peer: exactly once, in order, and with
+/// backpressure that keeps the classes apart.
+pub trait Link {
+    /// The most payload to put in each packet of a transfer of `total` bytes.
+    fn payload_limit(&self, total: u64) -> usize;
+
+    /// Room for one packet, and where to write its `len` bytes of payload. Nothing is taken until
+    /// [`send`](Self::send).
+    fn reserve(&mut self, class: Class, len: usize) -> Option<NonNull<u8>>;
+
+    /// Sends the packet that was last reserved, with the payload length reserved.
+    fn send(&mut self, class: Class, packet: Packet);
+
+    /// Whether a packet of the class has arrived.
+    fn is_ready(&self, class: Class) -> bool;
+
+    /// The oldest packet of the class, and its payload, which is readable for
+    /// [`payload_len`](Packet::payload_len) bytes until [`consume`](Self::consume).
+    fn peek(&mut self, class: Class) -> Option<(Packet, NonNull<u8>)>;
+
+    /// Drops the packet that [`peek`](Self::peek) returned.
+    fn consume(&mut self, class: Class, payload_len: usize);
+
+    /// Why the peer can no longer be reached, for good.
+    fn failure(&self) -> Option<Status>;
+
+    /// The engine is waiting for this peer. Called again at each sweep while it does.
+    fn hurry(&mut self) {}
+
+    /// Looks a buffer up in the peer's table and keeps it from being revoked until
+    /// [`leave`](Self::leave). `None` if the wire cannot see into peers.
+    #[inline(always)]
+    fn enter(&mut self, _key: BufferKey) -> Option<Remote> {
+        None
+    }
+
+    /// Ends an [`enter`](Self::enter), in which `moved` bytes were copied.
+    #[inline(always)]
+    fn leave(&mut self, _moved: u64) {}
+
+    /// Whether the peer has entered this context's buffer `key` and not left.
+    fn is_inside(&self, _key: BufferKey) -> bool {
+        false
+    }
+}

@@ -1,0 +1,275 @@
+//! From the card's events to the program's, and the credits that bound how many can pile up.
+
+use toroid_card::descriptor::DescriptorControl;
+use toroid_card::{self as card, ContextBus, Descriptor, Opcode, Status};
+
+use super::state::{MAX_OUTSTANDING, State};
+use crate::{BufferId, ErrorKind, Event, EventKind, Rank};
+
+/// A peer is granted credits again after this many of its events.
+const CREDIT_BATCH: u32 = 1024;
+
+/// An empty store keeps room for this many events.
+const STORE_KEEPS: usize = 1 << 14;
+
+/// What the library says to a peer's library, in the three words of a `Message`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Message {
+    /// The peer may raise so many more events.
+    Credits(u64),
+    /// No credits will come until the program reads events, and it is blocked.
+    Overwhelmed,
+    /// One step of a collective.
+    Step { id: u64, words: [u64; 2] },
+}
+
+impl Message {
+    /// Step ids start here.
+    const STEPS: u64 = 2;
+
+    fn encode(self) -> [u64; 3] {
+        match self {
+            Message::Credits(count) => [0, count, 0],
+            Message::Overwhelmed => [1, 0, 0],
+            Message::Step { id, words: [a, b] } => [Message::STEPS + id, a, b],
+        }
+    }
+
+    fn decode([kind, a, b]: [u64; 3]) -> Message {
+        match kind {
+            0 => Message::Credits(a),
+            1 => Message::Overwhelmed,
+            _ => Message::Step { id: kind - Message::STEPS, words: [a, b] },
+        }
+    }
+}
+
+impl State {
+    /// The oldest event, after one poll if there is none.
+    #[inline(always)]
+    pub fn take_event(&mut self) -> Option<Event> {
+        if !self.store.is_empty() {
+            return self.unstore();
+        }
+        let entry = self.context.next_event().or_else(|| {
+            self.context.bus().poll();
+            self.context.next_event()
+        });
+        // The commonest event is decoded in line.
+        match entry {
+            Some(entry) if entry.control.kind() == card::EventKind::Written => {
+                Some(self.arrival(EventKind::Written, &entry))
+            }
+            Some(entry) => self.take_other_event(entry),
+            None if self.post_held() => self.take_after_work(),
+            None => None,
+        }
+    }
+
+    #[inline(never)]
+    fn take_other_event(&mut self, entry: card::Event) -> Option<Event> {
+        match self.interpret(&entry) {
+            Some(event) => Some(event),
+            None => self.take_after_work(),
+        }
+    }
+
+    #[inline(never)]
+    fn take_after_work(&mut self) -> Option<Event> {
+        self.store_events();
+        self.unstore()
+    }
+
+    #[inline(never)]
+    fn unstore(&mut self) -> Option<Event> {
+        let event = self.store.pop_front()?;
+        self.stored_completions -= usize::from(event.kind.is_completion());
+        if !self.owed.is_empty() {
+            self.grant_owed_credits();
+        }
+        if self.store.is_empty() {
+            self.store.shrink_to(STORE_KEEPS);
+        }
+        Some(event)
+    }
+
+    /// Empties the event ring into the store. Returns whether it had anything.
+    #[inline(always)]
+    pub fn store_events(&mut self) -> bool {
+        let mut any = false;
+        while let Some(entry) = self.context.next_event() {
+            any = true;
+            if let Some(event) = self.interpret(&entry) {
+                self.keep(event);
+            }
+        }
+        any
+    }
+
+    pub fn keep(&mut self, event: Event) {
+        if !self.closing {
+            self.stored_completions += usize::from(event.kind.is_completion());
+            self.store.push_back(event);
+        }
+    }
+
+    /// Acts on one of the card's events, and returns the program's, if it has one.
+    fn interpret(&mut self, entry: &card::Event) -> Option<Event> {
+        let rank = Rank(entry.control.peer());
+        match entry.control.kind() {
+            card::EventKind::Written => return Some(self.arrival(EventKind::Written, entry)),
+            card::EventKind::Read => return Some(self.arrival(EventKind::Read, entry)),
+            card::EventKind::Received => return self.received(entry),
+            card::EventKind::Completed => return self.completed(entry),
+            card::EventKind::Ready => {
+                self.peers.of(rank).sends.peer_is_ready();
+                self.has_unposted = true;
+            }
+            card::EventKind::Message => {
+                self.hear(rank, Message::decode([entry.key.into(), entry.offset, entry.tag]));
+            }
+            card::EventKind::Invalid | card::EventKind::Combined => {}
+        }
+        None
+    }
+
+    /// A peer's transfer has touched a buffer here, and used up a credit.
+    #[inline(always)]
+    fn arrival(&mut self, kind: EventKind, entry: &card::Event) -> Event {
+        let rank = Rank(entry.control.peer());
+        let peer = self.peers.of(rank);
+        peer.arrivals += 1;
+        if peer.arrivals == CREDIT_BATCH {
+            self.owe_credits(rank);
+        }
+        self.target_event(kind, entry)
+    }
+
+    #[inline(always)]
+    fn target_event(&self, kind: EventKind, entry: &card::Event) -> Event {
+        let card::Event { control, key, offset, tag, length: len, .. } = *entry;
+        let buffer = BufferId { key, owner: self.rank.0, job_key: self.job_key };
+        Event { kind, status: Ok(()), peer: Rank(control.peer()), tag, buffer, offset, len }
+    }
+
+    fn received(&mut self, entry: &card::Event) -> Option<Event> {
+        if let Some(hold) = self.registry.remove(entry.key) {
+            hold.release(self.context.bus());
+        }
+        let (status, notify) = (entry.control.status(), entry.control.notify());
+        let event = match (status, notify) {
+            (Status::Ok, false) => return None,
+            _ if uses_credit(status, notify) => self.arrival(EventKind::Received, entry),
+            _ => self.target_event(EventKind::Received, entry),
+        };
+        Some(Event { status: ErrorKind::check(status), ..event })
+    }
+
+    fn completed(&mut self, entry: &card::Event) -> Option<Event> {
+        let control = entry.control;
+        let (opcode, status, rank) = (control.opcode(), control.status(), Rank(control.peer()));
+        if opcode.is_command() {
+            self.failed_commands.push((entry.retired, status));
+            return None;
+        }
+        if control.mark() {
+            self.mailbox.note_failure(rank, status);
+            return None;
+        }
+        let peer = self.peers.of(rank);
+        peer.credits += u32::from(control.notify() && !uses_credit(status, true));
+        // The count in the peer table may trail the event, and the program may reuse the memory now.
+        while peer.holds.front().is_some_and(|(mark, _)| card::ring::reached(entry.retired, *mark))
+            && let Some((_, hold)) = peer.holds.pop_front()
+        {
+            hold.release(self.context.bus());
+        }
+        if opcode == Opcode::Send {
+            self.has_unposted = true;
+            if status == Status::NoBuffer {
+                peer.sends.bounce();
+                return None;
+            }
+            let wanted = peer.sends.complete()?.descriptor.control.signal();
+            self.held -= 1;
+            if status == Status::Ok && !wanted {
+                return None;
+            }
+        }
+        let words = [entry.key.into(), entry.offset, entry.tag, entry.length];
+        Some(self.completion(opcode, rank, ErrorKind::check(status), words))
+    }
+
+    /// The event that ends a transfer. A failure is also kept for the next flush.
+    pub fn completion(
+        &mut self,
+        opcode: Opcode,
+        peer: Rank,
+        status: Result<(), ErrorKind>,
+        [key, offset, tag, len]: [u64; 4],
+    ) -> Event {
+        let named = BufferId { key: key.into(), owner: peer.0, job_key: self.job_key };
+        let (kind, buffer) = match opcode {
+            Opcode::Send => (EventKind::SendDone, BufferId::default()),
+            Opcode::Get => (EventKind::GetDone, named),
+            _ => (EventKind::PutDone, named),
+        };
+        let event = Event { kind, status, peer, tag, buffer, offset, len };
+        if status.is_err() {
+            self.next_ticket += 1;
+            self.peers.of(peer).failure.get_or_insert((self.next_ticket, event));
+        }
+        event
+    }
+
+    pub fn tell(&mut self, rank: Rank, message: Message) {
+        let control =
+            DescriptorControl::new().with_opcode(Opcode::Message).with_peer(rank.0).with_mark(true);
+        let [key, offset, tag] = message.encode();
+        self.post_control(Descriptor { control, key: key.into(), offset, tag, data: [0; 4] });
+    }
+
+    fn hear(&mut self, rank: Rank, message: Message) {
+        match message {
+            Message::Step { id, words } => self.mailbox.deliver(id, words),
+            Message::Overwhelmed => self.peers.of(rank).overwhelmed = true,
+            Message::Credits(count) => {
+                let peer = self.peers.of(rank);
+                peer.credits += count as u32;
+                peer.overwhelmed = false;
+            }
+        }
+    }
+
+    #[cold]
+    fn owe_credits(&mut self, rank: Rank) {
+        self.owed.push(rank);
+        self.grant_owed_credits();
+    }
+
+    pub fn grant_owed_credits(&mut self) {
+        while self.store.len().saturating_sub(self.stored_completions) < MAX_OUTSTANDING
+            && let Some(rank) = self.owed.pop()
+        {
+            let peer = self.peers.of(rank);
+            peer.warned = false;
+            let count = std::mem::take(&mut peer.arrivals);
+            self.tell(rank, Message::Credits(count.into()));
+        }
+    }
+
+    /// For a call that blocks and reads no events: peers that wait for credit must not wait on.
+    pub fn warn_creditors(&mut self) {
+        for index in 0..self.owed.len() {
+            let rank = self.owed[index];
+            if !std::mem::replace(&mut self.peers.of(rank).warned, true) {
+                self.tell(rank, Message::Overwhelmed);
+            }
+        }
+    }
+}
+
+/// Both ends agree by this rule on whether a transfer took a credit.
+fn uses_credit(status: Status, notify: bool) -> bool {
+    notify && matches!(status, Status::Ok | Status::Truncated)
+}

@@ -1,0 +1,160 @@
+//! Opening and closing an endpoint.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::eventfd::EventFd;
+use toroid_card::registers::Vector;
+use toroid_card::{Bus, ContextBus, ContextId, Interrupt};
+use toroid_driver::{Context, Membership, PeerAddress};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Endpoint;
+use super::state::State;
+use crate::biased::Biased;
+use crate::job::{Group, Job};
+use crate::{Result, thread};
+
+/// How often the service thread looks in, where each rank has a core.
+const TICK: Duration = Duration::from_millis(1);
+
+/// What an endpoint's threads share.
+pub(super) struct Inner {
+    pub state: Biased<State>,
+    /// [`State::attended`], for use without the lock.
+    pub attended: Arc<AtomicBool>,
+    /// Ranks outnumber the cores that this one may use.
+    pub crowded: bool,
+    pub tick: Duration,
+    pub waiter: Arc<dyn Interrupt>,
+    pub service: Arc<dyn Interrupt>,
+    pub stopping: AtomicBool,
+    pub event_fd: OnceLock<Arc<EventFd>>,
+    /// How many collectives have begun. It is held through each.
+    pub collectives: Mutex<u64>,
+    pub job: Arc<Job>,
+    group: Group,
+}
+
+/// What a rank tells the others of a new endpoint, before its fabric's plug.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Introduction {
+    context: u16,
+    first_cpu: u16,
+    last_cpu: u16,
+    cpus: u16,
+}
+
+impl Introduction {
+    fn new(context: ContextId) -> Introduction {
+        let allowed = sched_getaffinity(nix::unistd::Pid::from_raw(0)).unwrap_or_default();
+        let cpus =
+            (0..CpuSet::count() as u16).filter(|&cpu| allowed.is_set(cpu.into()) == Ok(true));
+        let (first_cpu, last_cpu) =
+            (cpus.clone().min().unwrap_or(0), cpus.clone().max().unwrap_or(0));
+        Introduction { context: context.0, first_cpu, last_cpu, cpus: cpus.count().max(1) as u16 }
+    }
+
+    /// How many of `all` run on each of this rank's cores.
+    fn crowding(&self, all: &[Introduction]) -> u32 {
+        let overlaps = |other: &&Introduction| {
+            other.first_cpu <= self.last_cpu && self.first_cpu <= other.last_cpu
+        };
+        all.iter().filter(overlaps).count().div_ceil(self.cpus.into()) as u32
+    }
+}
+
+impl Endpoint {
+    pub(super) fn open(job: Arc<Job>) -> Result<Endpoint> {
+        let group = job.next_group();
+        let inner = Inner::new(job.clone(), group).inspect_err(|_| job.bootstrap.abandon(group))?;
+        let mut endpoint = Endpoint { inner: Arc::new(inner), service: None, closed: false };
+        let served = endpoint.inner.clone();
+        endpoint.service = Some(thread::spawn("toroid-service", move || served.serve())?);
+        let bereaved = Arc::downgrade(&endpoint.inner);
+        job.bootstrap.watch(
+            group,
+            Arc::new(move |rank| {
+                if let Some(inner) = bereaved.upgrade() {
+                    inner.state.visit().bury(rank);
+                }
+            }),
+        );
+        // Nobody sends until every context runs.
+        job.bootstrap.allgather(group, &[])?;
+        Ok(endpoint)
+    }
+
+    pub(super) fn close(&mut self) -> Result<()> {
+        let inner = &self.inner;
+        // Until every rank is here, one of them may still post a buffer for a waiting send.
+        let together = inner.barrier();
+        inner.state.lock().stop_listening();
+        inner.settle(None, None)?;
+        together?;
+        inner.job.bootstrap.close(inner.group)?;
+        self.closed = true;
+        Ok(())
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        let inner = &self.inner;
+        if !self.closed {
+            // Peers are still at work, and may be copying into memory that is about to be reused.
+            inner.state.lock().stop_listening();
+            inner.unregister_all();
+        }
+        inner.stopping.store(true, Ordering::Release);
+        inner.service.raise();
+        if let Some(service) = self.service.take() {
+            let _ = service.join();
+        }
+        inner.state.lock().stop();
+        if !self.closed {
+            inner.job.bootstrap.abandon(inner.group);
+        }
+    }
+}
+
+impl Inner {
+    fn new(job: Arc<Job>, group: Group) -> Result<Inner> {
+        let layout = job.settings.layout;
+        let mut bus = job.card.bus().claim_context()?;
+        let own = Introduction::new(bus.id());
+        let blob = [own.as_bytes(), &bus.plug()].concat();
+        let blobs = job.bootstrap.allgather(group, &blob)?;
+        let (everyone, plugs): (Vec<_>, Vec<_>) =
+            blobs.chunks(blob.len()).flat_map(Introduction::read_from_prefix).unzip();
+        bus.cable(plugs.into_iter())?;
+
+        let address = |(rank, peer): (_, &Introduction)| {
+            Ok(PeerAddress { node: layout.place(rank)?.0, context: ContextId(peer.context) })
+        };
+        let peers = layout.ranks().zip(&everyone).map(address).collect::<Result<Vec<_>>>()?;
+        // Never zero, so that a zeroed buffer id is nobody's.
+        let job_key =
+            job.bootstrap.job_key().wrapping_add(group.0.wrapping_mul(0x9e37_79b9)) << 1 | 1;
+        let [waiter, service] = Vector::ALL.map(|vector| bus.interrupt(vector));
+        let membership = Membership { peers: &peers, own_index: job.rank.0, job_key };
+        let state = State::new(Context::start(bus, membership)?, membership);
+        let crowding = own.crowding(&everyone);
+        Ok(Inner {
+            attended: state.attended.clone(),
+            state: Biased::new(state),
+            crowded: crowding > 1,
+            tick: TICK * crowding.min(32),
+            waiter,
+            service,
+            stopping: AtomicBool::new(false),
+            event_fd: OnceLock::new(),
+            collectives: Mutex::new(0),
+            job,
+            group,
+        })
+    }
+}

@@ -1,0 +1,376 @@
+//! The endpoint: the calls that programs make. The work is in the modules beside this one.
+
+mod collectives;
+mod events;
+mod lifecycle;
+mod peer;
+mod readiness;
+mod registry;
+mod service;
+mod state;
+mod transfers;
+mod wait;
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use toroid_card::host::INLINE_BYTES;
+use toroid_card::registers::Capabilities;
+use toroid_card::{BufferKind, ContextBus, ContextId, Node, Opcode, Port};
+use toroid_driver::{ContextReport, LinkReport};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::error::error;
+use crate::job::Job;
+use crate::memory::Local;
+use crate::{
+    Axis, Buffer, BufferId, Event, Fabric, Layout, Options, Permission, Rank, Result, Slice, Source,
+};
+use lifecycle::Inner;
+pub use state::MAX_OUTSTANDING;
+
+/// A rank's way into its job, with its own buffers, events and flush.
+///
+/// Every method may be called from any thread. Transfers never wait for a peer, and finish while
+/// both sides compute. Dropping an endpoint without [`finalize`](Self::finalize) is safe, and makes
+/// this rank dead to its peers.
+pub struct Endpoint {
+    inner: Arc<Inner>,
+    service: Option<std::thread::JoinHandle<()>>,
+    closed: bool,
+}
+
+/// What a rank's card says of itself.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CardReport {
+    /// What is behind the bus.
+    pub fabric: Fabric,
+    /// What the card can do, and whether it is a model.
+    pub capabilities: Capabilities,
+    /// Where it is in the torus.
+    pub node: Node,
+    /// Its links, in the order of [`Port::ALL`].
+    pub links: [LinkReport; 6],
+    /// The endpoint's context.
+    pub context: ContextId,
+    /// What that context has done.
+    pub counters: ContextReport,
+}
+
+impl Endpoint {
+    /// Joins the job that `toroid run` or [`run_as_threads`](crate::run_as_threads) started, or
+    /// makes a job of one. It waits for every rank to call it.
+    ///
+    /// Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
+    pub fn init() -> Result<Endpoint> {
+        Endpoint::open(Job::current()?)
+    }
+
+    /// Waits for every rank to finalize, completes the transfers in flight, cancels sends that
+    /// found no buffer, and unregisters everything. The endpoint is gone even if this fails.
+    pub fn finalize(mut self) -> Result<()> {
+        self.close()
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.inner.job.rank
+    }
+
+    /// How many ranks the job has.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.layout().size()
+    }
+
+    /// The torus, and where each rank is on it.
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        self.inner.job.settings.layout
+    }
+
+    /// The rank `steps` nodes away along `axis` that has this one's index within its node.
+    pub fn neighbor(&self, axis: Axis, steps: i32) -> Rank {
+        self.layout().neighbor(self.rank(), axis, steps).expect("a rank is in its own job")
+    }
+
+    /// Zeroed, page-aligned memory on the fastest path. It may outlive the endpoint.
+    pub fn alloc(&self, len: usize) -> Result<Buffer> {
+        let block = self.inner.job.heap.allocate(len)?;
+        self.inner.state.lock().adopt(&block.arena);
+        Ok(Buffer::from_block(block, len))
+    }
+
+    /// Makes memory the target of puts and the source of gets. The endpoint shares the buffer until
+    /// [`unregister`](Self::unregister) or its own end.
+    pub fn register<'a>(
+        &self,
+        memory: impl Into<Slice<'a>>,
+        permission: Permission,
+    ) -> Result<BufferId> {
+        // SAFETY: the slice's owner keeps it valid and unreferenced.
+        unsafe { self.inner.register(memory.into().into(), permission.into()) }
+    }
+
+    /// Offers memory to one [`send`](Self::send) from any rank. Such buffers are used in the order
+    /// posted, and each is unregistered by its `Received` event.
+    pub fn post_receive<'a>(&self, memory: impl Into<Slice<'a>>) -> Result<BufferId> {
+        // SAFETY: as in `register`.
+        unsafe { self.inner.register(memory.into().into(), BufferKind::Receive) }
+    }
+
+    /// Ends a registration, or withdraws an unused receive buffer. No peer touches the memory
+    /// once this has returned.
+    pub fn unregister(&self, buffer: BufferId) -> Result<()> {
+        self.inner.unregister(buffer)
+    }
+
+    /// Writes `source` at `offset` in a registered buffer. Puts to one rank land, and raise their
+    /// events, in the order posted.
+    #[inline]
+    pub fn put<'a>(
+        &self,
+        source: impl Into<Source<'a>>,
+        target: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        // SAFETY: `with_source` gives memory that is owned, or short enough to be copied at once.
+        with_source(source.into(), |local| unsafe {
+            self.inner.state.lock().transfer(Opcode::Put, local, target, offset, options)
+        })
+    }
+
+    /// Fills `destination` from `offset` in a registered buffer. It sees earlier puts to that rank.
+    #[inline]
+    pub fn get<'a>(
+        &self,
+        destination: impl Into<Slice<'a>>,
+        source: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        let local = destination.into().into();
+        // SAFETY: the slice's owner keeps it valid and unreferenced.
+        unsafe { self.inner.state.lock().transfer(Opcode::Get, local, source, offset, options) }
+    }
+
+    /// Writes `source` into the oldest receive buffer of `rank`. Sends to one rank arrive in order,
+    /// after earlier puts. One that finds no buffer waits here, and holds up no put or get.
+    #[inline]
+    pub fn send<'a>(
+        &self,
+        source: impl Into<Source<'a>>,
+        rank: Rank,
+        options: Options,
+    ) -> Result<()> {
+        // SAFETY: as in `put`.
+        with_source(source.into(), |local| unsafe {
+            self.inner.state.lock().send(local, rank, options)
+        })
+    }
+
+    /// Waits until every earlier transfer is complete, and returns the first failure since the
+    /// last flush.
+    pub fn flush(&self) -> Result<()> {
+        self.inner.flush(None, None)
+    }
+
+    /// [`flush`](Self::flush) for the transfers to one rank. `None` waits for ever.
+    pub fn flush_rank(&self, rank: Rank, timeout: Option<Duration>) -> Result<()> {
+        self.layout().place(rank)?;
+        self.inner.flush(Some(rank), timeout)
+    }
+
+    /// The next event, however long it takes. A failed transfer is an event too: see [`Event::ok`].
+    #[inline]
+    pub fn wait_event(&self) -> Result<Event> {
+        self.inner.next_event(None).map(|event| event.expect("there was no timeout"))
+    }
+
+    /// The next event, or `None` after `timeout`.
+    #[inline]
+    pub fn wait_event_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
+        self.inner.next_event(Some(timeout))
+    }
+
+    /// The next event, if there is one now.
+    #[inline]
+    pub fn poll_event(&self) -> Result<Option<Event>> {
+        self.wait_event_timeout(Duration::ZERO)
+    }
+
+    /// A descriptor for `poll` or `epoll` that becomes readable when there is an event. Call
+    /// [`poll_event`](Self::poll_event) until it gives `None`, which clears it; never read it.
+    pub fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        self.inner.event_fd().map(AsFd::as_fd)
+    }
+
+    /// Waits for every rank to call it. It raises no event, takes none, and flushes nothing.
+    pub fn barrier(&self) -> Result<()> {
+        self.inner.barrier()
+    }
+
+    /// Every rank's value, in rank order.
+    pub fn allgather<T: FromBytes + IntoBytes + Immutable>(&self, mine: &T) -> Result<Vec<T>> {
+        let mut all: Vec<T> = (0..self.size()).map(|_| T::new_zeroed()).collect();
+        self.allgather_into(mine.as_bytes(), all.as_mut_bytes())?;
+        Ok(all)
+    }
+
+    /// Fills `all` with every rank's bytes, in rank order. Every rank gives as many.
+    pub fn allgather_into(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        let (each, room, size) = (mine.len(), all.len(), self.size());
+        if each.checked_mul(size as usize) != Some(room) {
+            return Err(error!(
+                Invalid,
+                "{size} ranks of {each} bytes each do not fill {room} bytes"
+            ));
+        }
+        // SAFETY: both are borrowed for the call, and the lengths agree.
+        unsafe { self.allgather_raw(mine.as_ptr(), all.as_mut_ptr(), each) }
+    }
+
+    /// Reads the card's registers.
+    pub fn card_report(&self) -> CardReport {
+        let job = &self.inner.job;
+        let mut state = self.inner.state.lock();
+        CardReport {
+            fabric: job.settings.fabric,
+            capabilities: job.card.capabilities(),
+            node: self.layout().place(self.rank()).expect("a rank is in its own job").0,
+            links: Port::ALL.map(|port| job.card.link(port)),
+            context: state.context.bus().id(),
+            counters: state.context.report(),
+        }
+    }
+}
+
+/// The same calls on memory that the caller manages. A null pointer is fine with a length of 0.
+impl Endpoint {
+    /// [`register`](Self::register). Memory that is not mapped is refused.
+    ///
+    /// # Safety
+    /// The memory stays valid until it is unregistered, and is not referenced while a peer's
+    /// transfer touches it.
+    pub unsafe fn register_raw(
+        &self,
+        start: *mut u8,
+        len: usize,
+        permission: Permission,
+    ) -> Result<BufferId> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.register(Local::raw(start, len), permission.into()) }
+    }
+
+    /// [`post_receive`](Self::post_receive).
+    ///
+    /// # Safety
+    /// The memory stays valid and unreferenced until its `Received` event, or until unregistered.
+    pub unsafe fn post_receive_raw(&self, start: *mut u8, len: usize) -> Result<BufferId> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.register(Local::raw(start, len), BufferKind::Receive) }
+    }
+
+    /// [`put`](Self::put).
+    ///
+    /// # Safety
+    /// The memory stays readable and unchanged until the completion event, a flush, or the target's
+    /// event.
+    #[inline(always)]
+    pub unsafe fn put_raw(
+        &self,
+        start: *const u8,
+        len: usize,
+        target: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        let local = Local::raw(start, len);
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.state.lock().transfer(Opcode::Put, local, target, offset, options) }
+    }
+
+    /// [`get`](Self::get).
+    ///
+    /// # Safety
+    /// The memory stays writable and unreferenced until the completion event or a flush.
+    #[inline(always)]
+    pub unsafe fn get_raw(
+        &self,
+        start: *mut u8,
+        len: usize,
+        source: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        let local = Local::raw(start, len);
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.state.lock().transfer(Opcode::Get, local, source, offset, options) }
+    }
+
+    /// [`send`](Self::send).
+    ///
+    /// # Safety
+    /// As for [`put_raw`](Self::put_raw).
+    #[inline]
+    pub unsafe fn send_raw(
+        &self,
+        start: *const u8,
+        len: usize,
+        rank: Rank,
+        options: Options,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.state.lock().send(Local::raw(start, len), rank, options) }
+    }
+
+    /// [`allgather_into`](Self::allgather_into). `mine` may lie inside `all`.
+    ///
+    /// # Safety
+    /// `mine` is readable for `len_each` bytes, and `all` writable for that many for each rank.
+    pub unsafe fn allgather_raw(
+        &self,
+        mine: *const u8,
+        all: *mut u8,
+        len_each: usize,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.inner.allgather(mine, all, len_each) }
+    }
+}
+
+/// Calls `post` with memory that outlives the transfer or fits in its descriptor.
+#[inline(always)]
+fn with_source(source: Source<'_>, post: impl FnOnce(Local<'_>) -> Result<()>) -> Result<()> {
+    let copy;
+    post(match source {
+        Source::Shared(slice) => slice.into(),
+        Source::Copied(bytes) if bytes.len() <= INLINE_BYTES => {
+            Local::raw(bytes.as_ptr(), bytes.len())
+        }
+        Source::Copied(bytes) => {
+            copy = Buffer::from(bytes.to_vec());
+            copy.slice(..).into()
+        }
+    })
+}
+
+impl From<Permission> for BufferKind {
+    fn from(permission: Permission) -> BufferKind {
+        match permission {
+            Permission::ReadWrite => BufferKind::ReadWrite,
+            Permission::ReadOnly => BufferKind::ReadOnly,
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint(rank {} of {})", self.rank(), self.size())
+    }
+}

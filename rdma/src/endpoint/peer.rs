@@ -1,0 +1,183 @@
+//! What an endpoint keeps for one peer, from first use on.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use toroid_card::Descriptor;
+use toroid_driver::Queue;
+
+use crate::memory::{Hold, Owner};
+use crate::{Event, Rank};
+
+/// How many events a rank may raise at a peer before it is granted more.
+const FIRST_CREDITS: u32 = 4096;
+
+/// A transfer that has been accepted and is not with the card, or may come back from it.
+pub(super) struct Held {
+    /// Its address is still the local pointer.
+    pub descriptor: Descriptor,
+    pub owner: Option<Arc<Owner>>,
+    /// Its place among all that the endpoint has held.
+    pub ticket: u64,
+}
+
+pub(super) struct Peer {
+    /// How many transfers may go straight to the card, with nothing else checked.
+    pub allowance: u32,
+    pub credits: u32,
+    pub queue: Queue,
+    /// The peer's events that have been taken from the ring and not yet credited back.
+    pub arrivals: u32,
+    /// What each unretired descriptor needs kept, after the mark at which it retires.
+    pub holds: VecDeque<(u64, Hold)>,
+    /// The library's own descriptors, which need no credit and go first.
+    pub control: VecDeque<Descriptor>,
+    /// Puts and gets that wait for room or credit.
+    pub backlog: VecDeque<Held>,
+    pub sends: Sends,
+    /// The peer is blocked with its store of events full, so waiting for credit could deadlock.
+    pub overwhelmed: bool,
+    /// The peer has been told the same of this endpoint.
+    pub warned: bool,
+    pub dead: bool,
+    /// The first failure since the last flush, after its place among all failures.
+    pub failure: Option<(u64, Event)>,
+}
+
+impl Peer {
+    pub fn new(rank: Rank) -> Peer {
+        Peer {
+            allowance: 0,
+            credits: FIRST_CREDITS,
+            queue: Queue::for_peer(rank.0),
+            arrivals: 0,
+            holds: VecDeque::new(),
+            control: VecDeque::new(),
+            backlog: VecDeque::new(),
+            sends: Sends::default(),
+            overwhelmed: false,
+            warned: false,
+            dead: false,
+            failure: None,
+        }
+    }
+
+    /// Whether a transfer that was held before `ticket` is still held.
+    pub fn holds_before(&self, ticket: u64) -> bool {
+        let oldest = [self.backlog.front(), self.sends.queue.front()];
+        oldest.into_iter().flatten().any(|held| held.ticket < ticket)
+    }
+
+    pub fn has_unposted(&self) -> bool {
+        !self.control.is_empty() || !self.backlog.is_empty() || self.sends.next().is_some()
+    }
+}
+
+/// Sends that are not complete, oldest first. See "Sends" in the hardware manual.
+#[derive(Default)]
+pub(super) struct Sends {
+    queue: VecDeque<Held>,
+    /// The first so many are with the card, but for the first `bounced` of those.
+    posted: usize,
+    bounced: usize,
+    /// How many may be with the card, less one. A refusal wastes all that are, so it starts again
+    /// from none and grows with each success.
+    window: usize,
+    refused: bool,
+    ready: bool,
+}
+
+impl Sends {
+    pub fn push(&mut self, send: Held) {
+        self.queue.push_back(send);
+    }
+
+    /// The send that may go to the card now.
+    pub fn next(&self) -> Option<&Held> {
+        let may_post =
+            if self.refused { self.ready && self.posted == 0 } else { self.posted <= self.window };
+        self.queue.get(self.posted).filter(|_| may_post)
+    }
+
+    /// Whether the [`next`](Self::next) send is the first after a refusal.
+    pub fn resumes(&self) -> bool {
+        self.refused
+    }
+
+    pub fn next_was_posted(&mut self) {
+        if self.refused {
+            (self.refused, self.ready) = (false, false);
+        }
+        self.posted += 1;
+    }
+
+    /// Removes the first send that is not with the card.
+    pub fn take_unposted(&mut self) -> Option<Held> {
+        self.queue.remove(self.posted)
+    }
+
+    /// The oldest send with the card found no buffer.
+    pub fn bounce(&mut self) {
+        (self.refused, self.window) = (true, 0);
+        self.bounced += 1;
+        self.take_back_bounced();
+    }
+
+    /// The oldest send with the card has ended.
+    pub fn complete(&mut self) -> Option<Held> {
+        let send = self.queue.remove(self.bounced)?;
+        self.posted -= 1;
+        self.window += 1;
+        self.take_back_bounced();
+        Some(send)
+    }
+
+    pub fn peer_is_ready(&mut self) {
+        self.ready = true;
+    }
+
+    /// Whether the first send that is not with the card waits for a buffer.
+    pub fn is_stranded(&self) -> bool {
+        self.refused && !self.ready && self.posted == 0
+    }
+
+    fn take_back_bounced(&mut self) {
+        if self.bounced == self.posted {
+            (self.posted, self.bounced) = (0, 0);
+        }
+    }
+}
+
+/// The peers of an endpoint, by rank.
+pub(super) struct Peers {
+    by_rank: Vec<Option<Box<Peer>>>,
+    /// The ranks that have a [`Peer`], in order of first use.
+    pub used: Vec<Rank>,
+}
+
+impl Peers {
+    pub fn new(size: usize) -> Peers {
+        Peers { by_rank: std::iter::repeat_with(|| None).take(size).collect(), used: Vec::new() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.by_rank.len()
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, rank: Rank) -> Option<&mut Peer> {
+        self.by_rank.get_mut(rank.index())?.as_deref_mut()
+    }
+
+    /// The peer of a rank in the job.
+    #[inline(always)]
+    pub fn of(&mut self, rank: Rank) -> &mut Peer {
+        self.by_rank[rank.index()].get_or_insert_with(|| first_use(&mut self.used, rank))
+    }
+}
+
+#[cold]
+fn first_use(used: &mut Vec<Rank>, rank: Rank) -> Box<Peer> {
+    used.push(rank);
+    Box::new(Peer::new(rank))
+}

@@ -1,0 +1,187 @@
+//! The buffers that an endpoint has exposed, and the keys that name them.
+
+use toroid_card::descriptor::DescriptorControl;
+use toroid_card::host::MAX_BUFFERS;
+use toroid_card::{Access, BufferKey, BufferKind, Descriptor, Iova, Opcode, Status};
+
+use super::lifecycle::Inner;
+use super::state::State;
+use super::wait::Effort;
+use crate::error::error;
+use crate::memory::{Hold, Local, probe};
+use crate::{BufferId, Error, ErrorKind, Result};
+
+/// A slot whose generation reaches this is never used again, so an old key can never work again.
+const LAST_GENERATION: u64 = (1 << 40) - 1;
+
+struct Slot {
+    generation: u64,
+    hold: Option<Hold>,
+}
+
+pub(super) struct Registry {
+    slots: Vec<Slot>,
+    vacant: Vec<u32>,
+    seed: u64,
+}
+
+impl Registry {
+    pub fn new(job_key: u32, rank: u32) -> Registry {
+        Registry {
+            slots: Vec::new(),
+            vacant: Vec::new(),
+            seed: u64::from(job_key) << 32 | u64::from(rank),
+        }
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        let slot = self.slots.len() as u32;
+        if self.vacant.is_empty() {
+            if slot == MAX_BUFFERS {
+                return Err(error!(
+                    NoMemory,
+                    "an endpoint has at most {MAX_BUFFERS} buffers: unregister some"
+                ));
+            }
+            // Scattered, so that an id with a damaged rank or slot is unlikely to be another's.
+            let scattered = (self.seed ^ u64::from(slot) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            self.slots.push(Slot { generation: scattered >> 25, hold: None });
+            self.vacant.push(slot);
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, hold: Hold) -> BufferKey {
+        let number = self.vacant.pop().expect("room was made");
+        let slot = &mut self.slots[number as usize];
+        *slot = Slot { generation: slot.generation + 1, hold: Some(hold) };
+        BufferKey::new().with_slot(number).with_generation(slot.generation)
+    }
+
+    fn slot(&mut self, key: BufferKey) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(key.slot() as usize)?;
+        (slot.generation == key.generation() && slot.hold.is_some()).then_some(slot)
+    }
+
+    pub fn remove(&mut self, key: BufferKey) -> Option<Hold> {
+        let hold = self.slot(key)?.hold.take();
+        if key.generation() < LAST_GENERATION {
+            self.vacant.push(key.slot());
+        }
+        hold
+    }
+
+    fn keys(&self) -> Vec<BufferKey> {
+        let live = (0..).zip(&self.slots).filter(|(_, slot)| slot.hold.is_some());
+        live.map(|(number, slot)| {
+            BufferKey::new().with_slot(number).with_generation(slot.generation)
+        })
+        .collect()
+    }
+}
+
+impl State {
+    /// Returns the new key, its bus address, and the mark of the command that exposes it.
+    ///
+    /// # Safety
+    /// As for [`Inner::register`].
+    unsafe fn expose(
+        &mut self,
+        local: Local<'_>,
+        kind: BufferKind,
+    ) -> Result<(BufferKey, Iova, u64)> {
+        self.registry.make_room()?;
+        // SAFETY: passed on from the caller; the hold below keeps an owner.
+        let (address, own_map) = unsafe { self.maps.map(self.context.bus(), local, access(kind)) }?;
+        let key = self.registry.insert(Hold { own_map, owner: local.owner.cloned() });
+        let control = DescriptorControl::new().with_opcode(Opcode::Expose).with_buffer_kind(kind);
+        let data = Descriptor::pointing_at(address, local.len as u64);
+        Ok((
+            key,
+            address,
+            self.command(Descriptor { control, key, data, ..Descriptor::default() })?,
+        ))
+    }
+
+    /// Returns whether the key was still registered.
+    fn forget(&mut self, key: BufferKey) -> bool {
+        self.registry.remove(key).map(|hold| hold.release(self.context.bus())).is_some()
+    }
+}
+
+fn access(kind: BufferKind) -> Access {
+    if kind == BufferKind::ReadOnly { Access::Read } else { Access::Write }
+}
+
+impl Inner {
+    /// # Safety
+    /// `local` has an owner, or is valid until it is unregistered.
+    pub unsafe fn register(&self, local: Local<'_>, kind: BufferKind) -> Result<BufferId> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.register_at(local, kind) }.map(|(id, _)| id)
+    }
+
+    /// Also returns the buffer's bus address.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register).
+    pub unsafe fn register_at(
+        &self,
+        local: Local<'_>,
+        kind: BufferKind,
+    ) -> Result<(BufferId, Iova)> {
+        let mut state = self.state.lock();
+        if local.len > 0 && state.maps.find(local).is_none() {
+            if let Some(arena) = self.job.heap.arena_at(local.start.addr()) {
+                state.adopt(&arena);
+            }
+            if local.owner.is_none() {
+                probe(local.start, local.len, access(kind))?;
+            }
+        }
+        // SAFETY: passed on from the caller.
+        let (key, address, mark) = unsafe { state.expose(local, kind) }?;
+        let id = BufferId { key, owner: state.rank.0, job_key: state.job_key };
+        drop(state);
+        let status = self.await_command(mark)?;
+        ErrorKind::check(status).map(|()| (id, address)).map_err(|kind| {
+            self.state.lock().forget(key);
+            Error::new(
+                kind,
+                format_args!("the card refused to register {} bytes: {status:?}", local.len),
+            )
+        })
+    }
+
+    pub fn unregister(&self, id: BufferId) -> Result<()> {
+        let stale =
+            || error!(Stale, "{id:?} is not registered on this endpoint, or a send has used it up");
+        let mut state = self.state.lock();
+        if (id.owner(), id.job_key) != (state.rank, state.job_key)
+            || state.registry.slot(id.key).is_none()
+        {
+            return Err(stale());
+        }
+        // Puts that have already arrived should land, not bounce.
+        state.poll();
+        let control = DescriptorControl::new().with_opcode(Opcode::Revoke);
+        let mark = state.command(Descriptor { control, key: id.key, ..Descriptor::default() })?;
+        drop(state);
+        self.await_command(mark)?;
+        if self.state.lock().forget(id.key) { Ok(()) } else { Err(stale()) }
+    }
+
+    pub fn unregister_all(&self) {
+        let state = self.state.lock();
+        let (keys, owner, job_key) = (state.registry.keys(), state.rank.0, state.job_key);
+        drop(state);
+        for key in keys {
+            // A receive buffer may have been used meanwhile, and a failed card is stopped next.
+            let _ = self.unregister(BufferId { key, owner, job_key });
+        }
+    }
+
+    fn await_command(&self, mark: u64) -> Result<Status> {
+        self.block(Effort::Chase, |state| state.command_status(mark))
+    }
+}

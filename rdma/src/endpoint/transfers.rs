@@ -1,0 +1,358 @@
+//! Puts, gets and sends, from the call to the card.
+//!
+//! A transfer goes straight to the card while its peer has an allowance. Otherwise it is held, in
+//! order, until the card has room and the peer has granted a credit for the event it will raise.
+
+use std::ptr;
+
+use toroid_card::descriptor::DescriptorControl;
+use toroid_card::host::INLINE_BYTES;
+use toroid_card::{Access, BufferKey, Descriptor, Opcode, inline};
+use toroid_driver::Context;
+
+use super::peer::{Held, Peer};
+use super::state::{MAX_OUTSTANDING, State};
+use crate::error::error;
+use crate::event::dead_rank;
+use crate::fabric::AnyContext;
+use crate::memory::{Hold, Local, Maps};
+use crate::{BufferId, ErrorKind, Options, Rank, Result};
+
+/// Transfers from one poll to the next. Their completions must fit the event ring.
+const HOUSEKEEPING_PERIOD: u32 = 128;
+
+/// A descriptor whose address, if it has one, is still the local pointer.
+///
+/// # Safety
+/// `local` is readable, unless `opcode` is a get.
+#[inline(always)]
+pub(super) unsafe fn describe(
+    opcode: Opcode,
+    local: Local<'_>,
+    (rank, key, offset): (Rank, BufferKey, u64),
+    options: Options,
+) -> Descriptor {
+    let control = DescriptorControl::new()
+        .with_opcode(opcode)
+        .with_peer(rank.0)
+        .with_signal(options.local_event)
+        .with_notify(options.remote_event);
+    let (control, data) = if opcode != Opcode::Get && local.len <= INLINE_BYTES {
+        // SAFETY: the caller vouches for the memory, and it is short enough.
+        let data = unsafe { inline::load(local.start, local.len) };
+        (control.with_inline(true).with_inline_len(local.len as u8), data)
+    } else {
+        (control, [local.start.expose_provenance() as u64, local.len as u64, 0, 0])
+    };
+    Descriptor { control, key, offset, tag: options.tag, data }
+}
+
+/// The memory behind a descriptor from [`describe`], if it is not inline.
+fn local_of(held: &Held) -> Local<'_> {
+    let [start, len, ..] = held.descriptor.data;
+    let start = ptr::with_exposed_provenance_mut(start as usize);
+    Local { start, len: len as usize, owner: held.owner.as_ref() }
+}
+
+/// Maps a descriptor's memory and posts it. The peer's queue has room.
+///
+/// # Safety
+/// `local` is the descriptor's memory, and is valid until that retires or has an owner.
+#[inline(always)]
+unsafe fn post(
+    context: &mut Context<AnyContext>,
+    maps: &mut Maps,
+    peer: &mut Peer,
+    mut descriptor: Descriptor,
+    local: Local<'_>,
+) -> Result<()> {
+    let mut own_map = None;
+    if !descriptor.control.inline() {
+        let is_get = descriptor.control.opcode() == Opcode::Get;
+        let access = if is_get { Access::Write } else { Access::Read };
+        let address;
+        // SAFETY: passed on from the caller; the hold below keeps an owner.
+        (address, own_map) = unsafe { maps.map(context.bus(), local, access) }?;
+        descriptor.data = Descriptor::pointing_at(address, local.len as u64);
+    }
+    context.post(&mut peer.queue, descriptor)?;
+    peer.credits -= u32::from(descriptor.control.notify());
+    if !descriptor.control.inline() && (own_map.is_some() || local.owner.is_some()) {
+        let mark = peer.queue.mark();
+        if context.has_retired(&peer.queue, mark) {
+            Hold { own_map, owner: None }.release(context.bus());
+        } else {
+            release_retired(context, peer);
+            peer.holds.push_back((mark, Hold { own_map, owner: local.owner.cloned() }));
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn release_retired(context: &mut Context<AnyContext>, peer: &mut Peer) {
+    while peer.holds.front().is_some_and(|(mark, _)| context.has_retired(&peer.queue, *mark))
+        && let Some((_, hold)) = peer.holds.pop_front()
+    {
+        hold.release(context.bus());
+    }
+}
+
+/// What became of a held transfer.
+enum Attempt {
+    Posted,
+    Later,
+    Failed(ErrorKind),
+}
+
+/// Posts a held transfer if the card has room and the peer has credit.
+fn attempt(
+    context: &mut Context<AnyContext>,
+    maps: &mut Maps,
+    peer: &mut Peer,
+    descriptor: Descriptor,
+    local: Local<'_>,
+) -> Attempt {
+    if peer.dead {
+        return Attempt::Failed(ErrorKind::PeerDead);
+    }
+    if descriptor.control.notify() && peer.credits == 0 {
+        return if peer.overwhelmed { Attempt::Failed(ErrorKind::Busy) } else { Attempt::Later };
+    }
+    if context.room(&peer.queue) == 0 {
+        return Attempt::Later;
+    }
+    release_retired(context, peer);
+    // SAFETY: whoever made the transfer vouched for its memory until it is complete.
+    match unsafe { post(context, maps, peer, descriptor, local) } {
+        Ok(()) => Attempt::Posted,
+        // The maps of earlier transfers may be what fills the bus.
+        Err(error) if error.kind() == ErrorKind::NoMemory && !peer.holds.is_empty() => {
+            Attempt::Later
+        }
+        Err(error) => Attempt::Failed(error.kind()),
+    }
+}
+
+impl State {
+    /// A put or a get.
+    ///
+    /// # Safety
+    /// `local` has an owner, or is valid until the transfer is complete.
+    #[inline(always)]
+    pub unsafe fn transfer(
+        &mut self,
+        opcode: Opcode,
+        local: Local<'_>,
+        buffer: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        if buffer.job_key != self.job_key || offset.checked_add(local.len as u64).is_none() {
+            return Err(self.reject(buffer, offset, local.len));
+        }
+        // SAFETY: passed on from the caller.
+        let descriptor =
+            unsafe { describe(opcode, local, (buffer.owner(), buffer.key, offset), options) };
+        match self.peers.get(buffer.owner()) {
+            Some(peer) if peer.allowance > 0 && self.until_housekeeping > 0 => {
+                peer.allowance -= 1;
+                self.until_housekeeping -= 1;
+                // SAFETY: passed on from the caller.
+                match unsafe { post(&mut self.context, &mut self.maps, peer, descriptor, local) } {
+                    Ok(()) => Ok(()),
+                    Err(error) => self.retry(error, descriptor, local),
+                }
+            }
+            _ => self.accept(descriptor, local),
+        }
+    }
+
+    /// # Safety
+    /// As for [`transfer`](Self::transfer).
+    pub unsafe fn send(&mut self, local: Local<'_>, rank: Rank, options: Options) -> Result<()> {
+        let size = self.peers.size();
+        if rank.index() >= size {
+            return Err(error!(Invalid, "cannot send to rank {rank} in a job of {size}"));
+        }
+        // SAFETY: passed on from the caller.
+        self.accept(
+            unsafe { describe(Opcode::Send, local, (rank, BufferKey::new(), 0), options) },
+            local,
+        )
+    }
+
+    #[cold]
+    fn reject(&self, buffer: BufferId, offset: u64, len: usize) -> crate::Error {
+        if buffer.job_key == self.job_key && buffer.owner().index() < self.peers.size() {
+            return error!(Bounds, "{len} bytes at offset {offset} overflow 64 bits");
+        }
+        let [low, high] = buffer.to_bits();
+        error!(
+            Stale,
+            "the buffer id {low:#x}:{high:#x} was never issued to this endpoint's peers: use an id \
+             that the target registered on its matching endpoint"
+        )
+    }
+
+    #[cold]
+    fn retry(
+        &mut self,
+        error: crate::Error,
+        descriptor: Descriptor,
+        local: Local<'_>,
+    ) -> Result<()> {
+        let peer = self.peers.of(Rank(descriptor.control.peer()));
+        let may_pass = error.kind() == ErrorKind::NoMemory && !peer.holds.is_empty();
+        if may_pass { self.accept(descriptor, local) } else { Err(error) }
+    }
+
+    /// Takes a transfer the long way: with the checks that an allowance stands for.
+    #[inline(never)]
+    fn accept(&mut self, descriptor: Descriptor, local: Local<'_>) -> Result<()> {
+        let (control, rank) = (descriptor.control, Rank(descriptor.control.peer()));
+        if rank.index() >= self.peers.size() {
+            let id = BufferId { key: descriptor.key, owner: rank.0, job_key: self.job_key };
+            return Err(self.reject(id, descriptor.offset, local.len));
+        }
+        if self.until_housekeeping == 0 {
+            self.attend();
+            self.poll();
+            let outstanding = self.held + self.stored_completions;
+            if outstanding >= MAX_OUTSTANDING {
+                return Err(error!(
+                    Busy,
+                    "{outstanding} transfers are waiting for room or have unread completion \
+                     events: read events, or flush, and try again"
+                ));
+            }
+            self.until_housekeeping = HOUSEKEEPING_PERIOD;
+        }
+        self.until_housekeeping -= 1;
+        let peer = self.peers.of(rank);
+        if peer.dead {
+            return Err(dead_rank(rank));
+        }
+        if peer.overwhelmed && peer.credits == 0 && control.notify() {
+            return Err(error!(
+                Busy,
+                "rank {rank} has {MAX_OUTSTANDING} unread events and is blocked: it must read them first"
+            ));
+        }
+        let mut held = Held { descriptor, owner: None, ticket: self.next_ticket };
+        if control.opcode() != Opcode::Send && !peer.has_unposted() {
+            let (context, maps) = (&mut self.context, &mut self.maps);
+            if let Attempt::Posted = attempt(context, maps, peer, descriptor, local) {
+                peer.allowance = peer.credits.min(context.room(&peer.queue) as u32);
+                return Ok(());
+            }
+        }
+        held.owner = local.owner.filter(|_| !control.inline()).cloned();
+        match control.opcode() {
+            Opcode::Send => peer.sends.push(held),
+            _ => peer.backlog.push_back(held),
+        }
+        self.next_ticket += 1;
+        self.held += 1;
+        self.post_held_for(rank);
+        Ok(())
+    }
+
+    /// Posts a descriptor of the library's own, ahead of the program's held transfers.
+    pub fn post_control(&mut self, descriptor: Descriptor) {
+        let rank = Rank(descriptor.control.peer());
+        self.peers.of(rank).control.push_back(descriptor);
+        self.post_held_for(rank);
+    }
+
+    /// Posts what was waiting for room. Returns whether anything moved.
+    #[inline(always)]
+    pub fn post_held(&mut self) -> bool {
+        self.has_unposted && self.post_all_held()
+    }
+
+    #[inline(never)]
+    fn post_all_held(&mut self) -> bool {
+        self.has_unposted = false;
+        (0..self.peers.used.len())
+            .fold(false, |moved, i| moved | self.post_held_for(self.peers.used[i]))
+    }
+
+    pub fn post_held_for(&mut self, rank: Rank) -> bool {
+        let mut moved = false;
+        while self.post_next(rank) {
+            moved = true;
+        }
+        let peer = self.peers.of(rank);
+        let unposted = peer.has_unposted();
+        if moved || unposted {
+            peer.allowance = 0;
+        }
+        self.has_unposted |= unposted;
+        moved
+    }
+
+    /// Posts, fails or cancels one descriptor. Returns whether there was one to.
+    fn post_next(&mut self, rank: Rank) -> bool {
+        let (context, maps, peer) = (&mut self.context, &mut self.maps, self.peers.of(rank));
+        if let Some(descriptor) = peer.control.pop_front() {
+            if peer.dead {
+                return true;
+            }
+            let posted =
+                context.room(&peer.queue) > 0 && context.post(&mut peer.queue, descriptor).is_ok();
+            if !posted {
+                peer.control.push_front(descriptor);
+            }
+            return posted;
+        }
+        if (peer.dead || self.closing && peer.sends.is_stranded())
+            && let Some(send) = peer.sends.take_unposted()
+        {
+            self.fail(&send, ErrorKind::PeerDead);
+            return true;
+        }
+        // A send sees the puts before it. Puts after it may pass.
+        let first_put = peer.backlog.front().map_or(u64::MAX, |put| put.ticket);
+        let send = peer.sends.next().filter(|send| send.ticket < first_put);
+        let is_send = send.is_some();
+        let Some(held) = send.or(peer.backlog.front()) else { return false };
+        let (mut descriptor, Local { start, len, .. }) = (held.descriptor, local_of(held));
+        // A send's owner stays in its queue until it is complete.
+        let owner = if is_send { None } else { held.owner.clone() };
+        if is_send {
+            descriptor.control =
+                descriptor.control.with_signal(true).with_resume(peer.sends.resumes());
+        }
+        let outcome =
+            attempt(context, maps, peer, descriptor, Local { start, len, owner: owner.as_ref() });
+        match (outcome, is_send) {
+            (Attempt::Later, _) => return false,
+            (Attempt::Posted, true) => peer.sends.next_was_posted(),
+            (Attempt::Posted, false) => {
+                peer.backlog.pop_front();
+                self.held -= 1;
+            }
+            (Attempt::Failed(kind), _) => {
+                let held =
+                    if is_send { peer.sends.take_unposted() } else { peer.backlog.pop_front() };
+                self.fail(&held.expect("it was just looked at"), kind);
+            }
+        }
+        true
+    }
+
+    /// Ends a held transfer that the card will never see.
+    fn fail(&mut self, held: &Held, kind: ErrorKind) {
+        self.held -= 1;
+        let d = &held.descriptor;
+        let (opcode, rank) = (d.control.opcode(), Rank(d.control.peer()));
+        let event =
+            self.completion(opcode, rank, Err(kind), [d.key.into(), d.offset, d.tag, d.length()]);
+        self.announce(event);
+    }
+
+    pub fn release_retired(&mut self, rank: Rank) {
+        release_retired(&mut self.context, self.peers.of(rank));
+    }
+}

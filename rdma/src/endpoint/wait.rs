@@ -1,0 +1,200 @@
+//! Waiting: spin, then offer the core, then sleep on an interrupt. A waiting thread does the
+//! endpoint's work, so the service thread need not.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use toroid_card::registers::Vector;
+
+use super::lifecycle::Inner;
+use super::state::State;
+use crate::error::error;
+use crate::{Event, Rank, Result};
+
+/// Looks before the clock is first read and the core offered: some tens of microseconds.
+const SPINS: u32 = 4096;
+
+/// How long a rank that has a core to itself stays awake with nothing moving. Waking takes some
+/// tens of microseconds, which is then small beside the wait.
+const AWAKE: Duration = Duration::from_millis(2);
+
+/// How many times a rank that shares its core offers it before sleeping.
+const CROWDED_YIELDS: u32 = 16;
+
+/// How soon a sleeper looks again once a rank has died.
+const MOURNING_NAP: Duration = Duration::from_millis(50);
+
+/// What a blocking call must do for its wait to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// Take what arrives.
+    Listen,
+    /// Also have the card ask for the answers that it is owed.
+    Chase,
+}
+
+impl Inner {
+    #[inline(always)]
+    pub fn next_event(&self, timeout: Option<Duration>) -> Result<Option<Event>> {
+        let polling = timeout == Some(Duration::ZERO);
+        for _ in 0..if polling || self.crowded { 1 } else { SPINS } {
+            let mut state = self.state.lock();
+            state.attend();
+            if let Some(event) = state.take_event() {
+                return Ok(Some(event));
+            }
+        }
+        self.next_event_slowly(timeout)
+    }
+
+    #[inline(never)]
+    fn next_event_slowly(&self, timeout: Option<Duration>) -> Result<Option<Event>> {
+        if timeout != Some(Duration::ZERO)
+            && let Some(event) = self.wait_slowly(timeout, &mut State::take_event)?
+        {
+            return Ok(Some(event));
+        }
+        if self.event_fd.get().is_some() {
+            return self.state.lock().clear_readiness();
+        }
+        if self.crowded {
+            std::thread::yield_now();
+        }
+        Ok(None)
+    }
+
+    /// Waits until `ready` gives a value, keeping the events that arrive meanwhile.
+    #[inline(always)]
+    pub fn block_for<T>(
+        &self,
+        effort: Effort,
+        timeout: Option<Duration>,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let spins = if self.crowded || timeout == Some(Duration::ZERO) { 1 } else { SPINS };
+        for spin in 0..spins {
+            let mut state = self.state.lock();
+            if let Some(value) = ready(&mut state) {
+                return Ok(Some(value));
+            }
+            state.attend();
+            if effort == Effort::Chase && spin % 64 == 0 {
+                state.sweep();
+            } else {
+                state.poll();
+            }
+        }
+        self.wait_slowly(timeout, &mut |state| {
+            state.warn_creditors();
+            ready(state)
+        })
+    }
+
+    #[inline(always)]
+    pub fn block<T>(
+        &self,
+        effort: Effort,
+        ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        self.block_for(effort, None, ready).map(|value| value.expect("there was no timeout"))
+    }
+
+    #[inline(never)]
+    fn wait_slowly<T>(
+        &self,
+        timeout: Option<Duration>,
+        ready: &mut dyn FnMut(&mut State) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let mut quiet_since = Instant::now();
+        let deadline = timeout.and_then(|timeout| quiet_since.checked_add(timeout));
+        let (mut quiet_turns, mut drowsy) = (0, false);
+        loop {
+            let ticket = self.waiter.ticket();
+            let mut state = self.state.lock();
+            self.attended.store(true, Relaxed);
+            if drowsy {
+                state.context.arm(Vector::Waiter)?;
+            }
+            let sweep = state.sweep();
+            if let Some(value) = ready(&mut state) {
+                return Ok(Some(value));
+            }
+            let nap = match sweep.unfinished || state.has_unposted {
+                true => Some(self.tick),
+                false => state.first_death.map(|_| MOURNING_NAP),
+            };
+            drop(state);
+            let now = Instant::now();
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(now));
+            if left == Some(Duration::ZERO) {
+                return Ok(None);
+            }
+            if sweep.progressed {
+                (quiet_since, quiet_turns, drowsy) = (now, 0, false);
+            } else if drowsy {
+                self.waiter.wait(ticket, [left, nap].into_iter().flatten().min());
+                // Look before arming again: the interrupt has probably brought the answer.
+                drowsy = false;
+            } else {
+                quiet_turns += 1;
+                drowsy = if self.crowded {
+                    quiet_turns > CROWDED_YIELDS
+                } else {
+                    now - quiet_since > AWAKE
+                };
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// Waits until the transfers so far, to one rank or to all, are complete.
+    pub fn settle(&self, only: Option<Rank>, timeout: Option<Duration>) -> Result<bool> {
+        let (mut ticket, mut settled, mut mark) = (None, 0, None);
+        let done = self.block_for(Effort::Chase, timeout, |state| {
+            let (ticket, peers) =
+                *ticket.get_or_insert((state.next_ticket, state.peers.used.len()));
+            while settled < if only.is_some() { 1 } else { peers } {
+                let rank = only.unwrap_or_else(|| state.peers.used[settled]);
+                let peer = state.peers.of(rank);
+                if peer.holds_before(ticket)
+                    || !state
+                        .context
+                        .has_retired(&peer.queue, *mark.get_or_insert(peer.queue.mark()))
+                {
+                    return None;
+                }
+                state.release_retired(rank);
+                (settled, mark) = (settled + 1, None);
+            }
+            state.store_events();
+            Some(())
+        })?;
+        Ok(done.is_some())
+    }
+
+    pub fn flush(&self, only: Option<Rank>, timeout: Option<Duration>) -> Result<()> {
+        if let (false, Some(rank), Some(timeout)) = (self.settle(only, timeout)?, only, timeout) {
+            return Err(error!(
+                TimedOut,
+                "transfers to rank {rank} were not complete after {timeout:?}"
+            ));
+        }
+        match self.state.lock().take_failure(only) {
+            Some(event) => event.ok().map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+impl State {
+    /// The first failure since the last flush of one rank, or of all.
+    fn take_failure(&mut self, only: Option<Rank>) -> Option<Event> {
+        let first = match only {
+            Some(rank) => self.peers.of(rank).failure.take(),
+            None => (0..self.peers.used.len())
+                .filter_map(|index| self.peers.of(self.peers.used[index]).failure.take())
+                .min_by_key(|(order, _)| *order),
+        };
+        first.map(|(_, event)| event)
+    }
+}

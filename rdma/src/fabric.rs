@@ -1,0 +1,170 @@
+//! Picks the bus. Nothing else in this crate knows which fabric it is on.
+//!
+//! Dispatch is a `match`, so the doorbell of the chosen fabric is still a direct call.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use toroid_card::bus::{HostRange, Sweep};
+use toroid_card::registers::Vector;
+use toroid_card::{Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
+use toroid_driver::Card;
+use toroid_firmware_model::direct::{DirectBus, DirectWire};
+use toroid_firmware_model::process::{FileAddress, ModelContext, Signals};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::error::error;
+use crate::job::Bootstrap;
+use crate::{Error, Rank, Result, Settings};
+
+/// What moves a job's bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fabric {
+    /// Modelled cards that copy straight into each other. The fastest way to run on one host.
+    #[default]
+    Direct,
+}
+
+impl Fabric {
+    /// Every fabric.
+    pub const ALL: &[Fabric] = &[Fabric::Direct];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Fabric::Direct => "direct",
+        }
+    }
+
+    /// What is best done before the process starts a thread.
+    pub(crate) fn prepare(self) {
+        // A failure is reported when a context is claimed.
+        let _ = Signals::accept_fences();
+    }
+}
+
+impl fmt::Display for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Fabric {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Fabric> {
+        let known = Fabric::ALL.iter().find(|fabric| fabric.name().eq_ignore_ascii_case(name));
+        known.copied().ok_or_else(|| {
+            let names: Vec<_> = Fabric::ALL.iter().map(|fabric| fabric.name()).collect();
+            error!(Invalid, "there is no fabric `{name}`: choose {}", names.join(" or "))
+        })
+    }
+}
+
+pub(crate) enum AnyBus {
+    Direct(DirectBus),
+}
+
+pub(crate) enum AnyContext {
+    Direct(ModelContext<DirectWire>),
+}
+
+macro_rules! on_any {
+    ($type:ident, $value:expr, $inner:ident => $body:expr) => {
+        match $value {
+            $type::Direct($inner) => $body,
+        }
+    };
+}
+
+/// Opens a rank's card, ready for contexts. Every rank of the job calls it, once.
+pub(crate) fn open_card(
+    settings: &Settings,
+    rank: Rank,
+    _bootstrap: &dyn Bootstrap,
+) -> Result<Card<AnyBus>> {
+    let layout = settings.layout;
+    let card = Card::identify(match settings.fabric {
+        Fabric::Direct => AnyBus::Direct(DirectBus::new(layout.size())),
+    })?;
+    card.reset(layout.torus(), layout.place(rank)?.0)?;
+    Ok(card)
+}
+
+impl AnyContext {
+    /// What the peers' models need to reach this context. It is as long on every rank.
+    pub fn plug(&mut self) -> Vec<u8> {
+        match self {
+            AnyContext::Direct(context) => context.wire_mut().plug().as_bytes().to_vec(),
+        }
+    }
+
+    /// Takes every rank's [`plug`](Self::plug), in order.
+    pub fn cable<'a>(&mut self, plugs: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        match self {
+            AnyContext::Direct(context) => {
+                let plugs = plugs.flat_map(FileAddress::read_from_bytes).collect();
+                Ok(context.wire_mut().cable(plugs)?)
+            }
+        }
+    }
+}
+
+impl Bus for AnyBus {
+    type Context = AnyContext;
+
+    fn read(&self, offset: usize) -> u64 {
+        on_any!(AnyBus, self, bus => bus.read(offset))
+    }
+
+    fn write(&self, offset: usize, value: u64) {
+        on_any!(AnyBus, self, bus => bus.write(offset, value));
+    }
+
+    fn claim_context(&self) -> Result<AnyContext, BusError> {
+        match self {
+            AnyBus::Direct(bus) => bus.claim_context().map(AnyContext::Direct),
+        }
+    }
+}
+
+impl ContextBus for AnyContext {
+    fn id(&self) -> ContextId {
+        on_any!(AnyContext, self, bus => bus.id())
+    }
+
+    fn read(&mut self, offset: usize) -> u64 {
+        on_any!(AnyContext, self, bus => bus.read(offset))
+    }
+
+    #[inline(always)]
+    fn write(&mut self, offset: usize, value: u64) {
+        on_any!(AnyContext, self, bus => bus.write(offset, value));
+    }
+
+    #[inline(always)]
+    unsafe fn dma_map(&mut self, range: HostRange) -> Result<Iova, BusError> {
+        // SAFETY: passed on from the caller.
+        unsafe { on_any!(AnyContext, self, bus => bus.dma_map(range)) }
+    }
+
+    #[inline(always)]
+    fn dma_unmap(&mut self, address: Iova, len: usize) {
+        on_any!(AnyContext, self, bus => bus.dma_unmap(address, len));
+    }
+
+    fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {
+        on_any!(AnyContext, self, bus => bus.interrupt(vector))
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        on_any!(AnyContext, self, bus => bus.poll())
+    }
+
+    fn sweep(&mut self) -> Sweep {
+        on_any!(AnyContext, self, bus => bus.sweep())
+    }
+}

@@ -1,0 +1,133 @@
+//! A rank's membership of its job: what all of its endpoints share.
+
+mod client;
+mod coordinator;
+mod frame;
+mod threads;
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use toroid_card::Torus;
+use toroid_driver::Card;
+
+use crate::error::error;
+use crate::fabric::{self, AnyBus};
+use crate::memory::Heap;
+use crate::settings::{self, variable};
+use crate::thread::lock;
+use crate::{Rank, Result, Settings, biased};
+use client::Client;
+pub use coordinator::Coordinator;
+use frame::Invitation;
+pub use threads::run_as_threads;
+
+/// The ranks' k-th endpoints, which talk to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Group(pub u32);
+
+impl Group {
+    /// For what a fabric must exchange before any endpoint exists. It closes the group afterwards.
+    pub const FABRIC: Group = Group(0);
+}
+
+/// Is told of each rank that leaves a group without closing it.
+pub(crate) type Mourner = Arc<dyn Fn(Rank) + Send + Sync>;
+
+/// All that a launcher must offer.
+pub(crate) trait Bootstrap: Send + Sync {
+    /// A number that this job's ranks share, and other jobs are unlikely to.
+    fn job_key(&self) -> u32;
+
+    /// Every rank's blob, in order and end to end. They are all as long, and small.
+    fn allgather(&self, group: Group, blob: &[u8]) -> Result<Vec<u8>>;
+
+    /// Reports the group's losses, past and to come, until it is closed or abandoned.
+    fn watch(&self, _group: Group, _mourner: Mourner) {}
+
+    /// Waits for every rank to close the group.
+    fn close(&self, group: Group) -> Result<()> {
+        self.allgather(group, &[]).map(drop)
+    }
+
+    /// Leaves a group without waiting, as if this rank had died.
+    fn abandon(&self, _group: Group) {}
+}
+
+/// The launcher of a program that was started bare.
+struct Alone;
+
+impl Bootstrap for Alone {
+    fn job_key(&self) -> u32 {
+        std::process::id()
+    }
+
+    fn allgather(&self, _group: Group, blob: &[u8]) -> Result<Vec<u8>> {
+        Ok(blob.to_vec())
+    }
+}
+
+pub(crate) struct Job {
+    pub settings: Settings,
+    pub rank: Rank,
+    pub card: Card<AnyBus>,
+    pub heap: Arc<Heap>,
+    pub bootstrap: Box<dyn Bootstrap>,
+    groups: AtomicU32,
+}
+
+thread_local! {
+    /// The job of a thread that is a rank of its own.
+    static THREAD_JOB: RefCell<Option<Result<Arc<Job>>>> = const { RefCell::new(None) };
+}
+
+impl Job {
+    /// The calling thread's job, which is joined on first use.
+    pub fn current() -> Result<Arc<Job>> {
+        static PROCESS_JOB: Mutex<Option<Arc<Job>>> = Mutex::new(None);
+        if let Some(job) = THREAD_JOB.with_borrow(Clone::clone) {
+            return job;
+        }
+        let mut slot = lock(&PROCESS_JOB);
+        let job = slot.take().map_or_else(Job::from_environment, Ok)?;
+        Ok(slot.insert(job).clone())
+    }
+
+    fn from_environment() -> Result<Arc<Job>> {
+        let mut settings = Settings::from_environment()?;
+        let (Some(invitation), Some(rank)) = (variable(settings::JOB)?, variable(settings::RANK)?)
+        else {
+            for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
+                if let Ok(Some(size @ 2..)) = variable::<u32>(name) {
+                    return Err(error!(
+                        Invalid,
+                        "{name} is {size}, but Toroid cannot join that launcher's job: start the \
+                         program with `toroid run -n {size}`"
+                    ));
+                }
+            }
+            settings.layout = Torus::SINGLE.into();
+            return Job::join(settings, Rank(0), None);
+        };
+        Job::join(settings, Rank(rank), Some(&invitation))
+    }
+
+    fn join(settings: Settings, rank: Rank, invitation: Option<&Invitation>) -> Result<Arc<Job>> {
+        biased::prepare()?;
+        settings.fabric.prepare();
+        let bootstrap: Box<dyn Bootstrap> = match invitation {
+            Some(invitation) => {
+                Box::new(Client::connect(invitation, rank, settings.layout.size())?)
+            }
+            None => Box::new(Alone),
+        };
+        let card = fabric::open_card(&settings, rank, &*bootstrap)?;
+        let groups = AtomicU32::new(Group::FABRIC.0 + 1);
+        Ok(Arc::new(Job { settings, rank, card, heap: Arc::default(), bootstrap, groups }))
+    }
+
+    pub fn next_group(&self) -> Group {
+        Group(self.groups.fetch_add(1, Ordering::Relaxed))
+    }
+}

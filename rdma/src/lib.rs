@@ -1,0 +1,52 @@
+//! One-sided transfers between the ranks of a job on a 3D torus.
+//!
+//! Each rank opens an [`Endpoint`], registers [`Buffer`]s, and tells its peers their ids. They then
+//! [`put`](Endpoint::put) into them and [`get`](Endpoint::get) from them, and both sides learn of
+//! it from [`Event`]s. `toroid run` starts a job of processes; [`run_as_threads`] runs one inside a
+//! test.
+//!
+//! ```
+//! use toroid_rdma::{Axis, Endpoint, EventKind, Options, Permission, Result, run_as_threads};
+//!
+//! let results = run_as_threads("3x1x1".parse::<toroid_rdma::Torus>()?, || -> Result<u32> {
+//!     let endpoint = Endpoint::init()?;
+//!     let inbox = endpoint.alloc(4)?;
+//!     let ids = endpoint.allgather(&endpoint.register(&inbox, Permission::ReadWrite)?)?;
+//!
+//!     let next = endpoint.neighbor(Axis::X, 1);
+//!     let greeting = endpoint.rank().0.to_ne_bytes();
+//!     endpoint.put(&greeting, ids[next.index()], 0, Options::new().no_local_event())?;
+//!     assert_eq!(endpoint.wait_event()?.kind, EventKind::Written);
+//!
+//!     endpoint.finalize()?;
+//!     Ok(inbox.load(0))
+//! })?;
+//! assert_eq!(results.into_iter().collect::<Result<Vec<_>>>()?, [2, 0, 1]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The crate is built on the driver. Only its `fabric` module knows what is behind the bus.
+
+mod biased;
+mod endpoint;
+mod error;
+mod event;
+mod fabric;
+mod job;
+mod layout;
+mod memory;
+mod options;
+pub mod settings;
+mod thread;
+
+pub use endpoint::{CardReport, Endpoint, MAX_OUTSTANDING};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{BufferId, Event, EventKind};
+pub use fabric::Fabric;
+pub use job::{Coordinator, run_as_threads};
+pub use layout::{Axis, Layout, Rank};
+pub use memory::{Buffer, Slice, Source};
+pub use options::{Options, Permission};
+pub use settings::Settings;
+pub use toroid_card::{Node, Port, Torus};
+pub use toroid_driver::{ContextReport, LinkReport};

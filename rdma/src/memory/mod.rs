@@ -1,0 +1,22 @@
+//! Memory that the card may touch: where it comes from, who keeps it alive, and how it is mapped.
+
+mod arena;
+mod buffer;
+mod heap;
+mod maps;
+mod probe;
+
+pub(crate) use arena::Arena;
+pub(crate) use buffer::Owner;
+pub use buffer::{Buffer, Slice, Source};
+pub(crate) use heap::Heap;
+pub(crate) use maps::{Hold, Local, Maps};
+pub(crate) use probe::probe;
+
+pub(crate) fn page_size() -> usize {
+    static SIZE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+        let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
+        size.ok().flatten().expect("POSIX defines the page size") as usize
+    });
+    *SIZE
+}

@@ -1,0 +1,22 @@
+//! The library's own threads.
+
+use std::thread::{Builder, JoinHandle};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use crate::{Error, Result};
+
+/// Starts a thread that takes no signals, so that the program's reach the program.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let mask = SigSet::all()
+        .thread_swap_mask(SigmaskHow::SIG_SETMASK)
+        .map_err(Error::during("block signals"))?;
+    let thread = Builder::new().name(name.into()).stack_size(512 << 10).spawn(body);
+    mask.thread_set_mask().map_err(Error::during("restore the signal mask"))?;
+    thread.map_err(Error::during("start a thread"))
+}
+
+/// Locks a mutex whose data stays valid if a holder panics.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
