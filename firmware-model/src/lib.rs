@@ -1,14 +1,12 @@
 //! The card in software.
 //!
 //! It sees what a card would, register accesses and mapped memory, and knows nothing of the driver
-//! or the API.
-
-pub mod router;
 //! or the API. One [`Engine`] is one context: it stands between a [`Host`], which is its side of
 //! the bus, and a [`Wire`], which carries its packets. A fabric is a choice of those two.
 
 pub mod direct;
 pub mod process;
+pub mod router;
 
 mod card;
 mod counters;
