@@ -47,7 +47,6 @@ impl fmt::Debug for BufferId {
 
 /// What an [`Event`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum EventKind {
     /// At the initiator: a put's bytes are in the target's buffer.
     PutDone = 1,

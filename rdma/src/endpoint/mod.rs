@@ -192,10 +192,13 @@ impl Endpoint {
         self.inner.next_event(None).map(|event| event.expect("there was no timeout"))
     }
 
-    /// The next event, or `None` after `timeout`.
-    #[inline]
-    pub fn wait_event_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
-        self.inner.next_event(Some(timeout))
+    /// The next event, or `None` after `timeout`. A timeout of `None` never passes.
+    #[inline(always)]
+    pub fn wait_event_timeout(
+        &self,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Option<Event>> {
+        self.inner.next_event(timeout.into())
     }
 
     /// The next event, if there is one now.

@@ -1,0 +1,64 @@
+# `make install PREFIX=DIR` and `make test`. Each folder's rules.mk adds what it installs and tests.
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+WARNINGS := -Wall -Wextra -Werror
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SONAME := libtoroid.so.$(firstword $(subst ., ,$(VERSION)))
+TARGET := $(abspath $(CARGO_TARGET_DIR))
+RELEASE := $(TARGET)/release
+ROOT = $(DESTDIR)$(abspath $(PREFIX))
+
+# The tests of C clients run against a copy installed here.
+STAGE := $(TARGET)/stage
+TOROID := $(STAGE)/bin/toroid
+TOROID_FLAGS = $$(PKG_CONFIG_PATH=$(STAGE)/lib/pkgconfig pkg-config --cflags --libs toroid)
+
+# Debian packages that the tests need, and the parts of `install` and `test`.
+PACKAGES := gcc g++ pkg-config valgrind
+INSTALLS := install-core
+TESTS := test-rust
+
+.DEFAULT_GOAL := build
+include $(wildcard */rules.mk */*/rules.mk)
+
+.PHONY: build install stage test packages docs lint $(INSTALLS) $(TESTS)
+# The tests use both cores.
+.NOTPARALLEL:
+
+build:
+	$(CARGO) build --release --locked -p toroid-cli -p toroid-capi
+
+install: $(INSTALLS)
+
+install-core: build
+	install -D $(RELEASE)/toroid $(ROOT)/bin/toroid
+	install -D $(RELEASE)/libtoroid.so $(ROOT)/lib/libtoroid.so.$(VERSION)
+	ln -sf libtoroid.so.$(VERSION) $(ROOT)/lib/$(SONAME)
+	ln -sf $(SONAME) $(ROOT)/lib/libtoroid.so
+	install -D -m 644 capi/include/toroid.h $(ROOT)/include/toroid.h
+	install -d $(ROOT)/lib/pkgconfig
+	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' capi/toroid.pc.in >$(ROOT)/lib/pkgconfig/toroid.pc
+
+stage:
+	$(MAKE) install PREFIX=$(STAGE) DESTDIR=
+
+test: packages $(TESTS)
+
+test-rust:
+	$(CARGO) test --workspace --locked
+
+packages:
+	tests/packages.sh $(PACKAGES)
+
+# Rewrites the generated files, which the tests compare with their sources.
+docs:
+	REGENERATE=1 $(CARGO) test -p toroid-card --test manual
+	REGENERATE=1 $(CARGO) test -p toroid-capi --test header
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings $(CARGO) doc --workspace --no-deps --locked

@@ -1,0 +1,236 @@
+/* Toroid: one-sided transfers between the ranks of a job on a 3D torus.
+ * Generated from capi/src by `make docs`. Every call is thread-safe. */
+
+#ifndef TOROID_H
+#define TOROID_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A timeout that never passes.
+#define AM_FOREVER -1
+
+// What a call that returns a rank gives for a null endpoint or a bad argument.
+#define AM_NO_RANK 4294967295
+
+// Every fallible call returns one of these. A transfer that fails after it was accepted reports
+// the code in its completion event instead, and changes no byte that it was not entitled to.
+typedef enum am_status {
+    AM_OK = 0,
+    AM_ETIMEDOUT,
+    // A null pointer, an unknown flag, a rank out of range, or registering unmapped memory.
+    AM_EINVAL,
+    // offset + len passes the buffer's end, or overflows.
+    AM_EBOUNDS,
+    // The id was never issued, or was unregistered.
+    AM_ESTALE,
+    // A write to a read-only buffer.
+    AM_EACCESS,
+    // A send was longer than the SBUF that took it. Both ends are told.
+    AM_ETRUNCATED,
+    AM_ENOMEM,
+    // Past 2^20 outstanding operations, or unread events at a peer that is blocked.
+    AM_EBUSY,
+    AM_EPEERDEAD,
+    // Failed links leave no route.
+    AM_EUNREACHABLE,
+    // The card or the operating system failed.
+    AM_EDEVICE,
+} am_status;
+
+// The flags of am_register.
+typedef enum am_register_flags {
+    // Persistent: the target of am_put, the source of am_get.
+    AM_PBUF = 1,
+    // Used once: takes the next am_send, first registered first.
+    AM_SBUF = 2,
+    // With AM_PBUF: peers may only get.
+    AM_READ_ONLY = 4,
+} am_register_flags;
+
+// The flags of a transfer.
+typedef enum am_transfer_flags {
+    // The initiator hears of a failure regardless.
+    AM_NO_LOCAL_EVENT = 1,
+    AM_NO_REMOTE_EVENT = 2,
+} am_transfer_flags;
+
+// What an am_event reports.
+typedef enum am_event_kind {
+    // Initiator: the bytes are in the target's buffer.
+    AM_EVENT_PUT_DONE = 1,
+    AM_EVENT_GET_DONE,
+    AM_EVENT_SEND_DONE,
+    // Target: a put has landed, whole, in a PBUF.
+    AM_EVENT_WRITTEN,
+    // Target: a get has finished reading a PBUF.
+    AM_EVENT_READ,
+    // Target: a send has filled an SBUF, with `len` bytes.
+    AM_EVENT_RECEIVED,
+    // `peer` has died, or left without finalizing.
+    AM_EVENT_PEER_DEAD,
+} am_event_kind;
+
+// A rank's way into its job, with its own buffers, events and flush.
+typedef struct am_endpoint am_endpoint;
+
+// What an endpoint's context on the card has done.
+typedef struct am_counters {
+    uint64_t doorbells;
+    uint64_t register_reads;
+    // Transfers started, the library's own messages included.
+    uint64_t transfers;
+    // The bytes in those transfers.
+    uint64_t bytes;
+    uint64_t events;
+    uint64_t failures;
+} am_counters;
+
+// A buffer id: plain bytes that may be sent to any rank. It names its owner, and stops working for
+// good once the buffer is unregistered.
+typedef struct am_buf {
+    uint64_t bits[2];
+} am_buf;
+
+// Something that happened to an endpoint.
+typedef struct am_event {
+    // An am_event_kind.
+    uint32_t kind;
+    // An am_status.
+    int32_t status;
+    // The rank at the other end.
+    uint32_t peer;
+    // The tag that the initiator gave.
+    uint64_t tag;
+    // The target's buffer; zero in AM_EVENT_SEND_DONE and AM_EVENT_PEER_DEAD.
+    struct am_buf buf;
+    uint64_t offset;
+    uint64_t len;
+} am_event;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// A status code in a few words.
+const char *am_strerror(int status);
+
+// This thread's last failure in words: what, with which numbers, and how to mend it. A failure in
+// an event counts. The text is valid until the thread's next failure.
+const char *am_last_error(void);
+
+// Joins the job that `toroid run` or am_run_threads started; started bare, a job of one. It waits
+// for every rank. Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
+int am_init(struct am_endpoint **ep);
+
+// Waits for every rank to finalize, completes transfers, cancels sends that found no SBUF, and
+// frees the endpoint's am_alloc memory. The endpoint is gone even if this fails.
+int am_finalize(struct am_endpoint *ep);
+
+// Runs a whole job as threads of this process, for unit tests: one thread for each node of the
+// torus calls `rank_main(arg)`, and am_init there joins that job. `exit_status` receives the
+// lowest rank's result that is not 0, or 0.
+//
+int am_run_threads(const uint32_t dims[3],
+                   int (*rank_main)(void *arg),
+                   void *arg,
+                   int *exit_status);
+
+// This process's rank: `index + K * (x + X * (y + Y * z))`, with K ranks a node.
+uint32_t am_rank(const struct am_endpoint *ep);
+
+// How many ranks the job has.
+uint32_t am_size(const struct am_endpoint *ep);
+
+// The extents of the torus in x, y and z.
+//
+void am_dims(const struct am_endpoint *ep, uint32_t dims[3]);
+
+// The coordinates of a rank's node.
+//
+int am_coords(const struct am_endpoint *ep, uint32_t rank, uint32_t coords[3]);
+
+// The rank that has the given index on the node at `coords`.
+//
+int am_rank_at(const struct am_endpoint *ep,
+               const uint32_t coords[3],
+               uint32_t index,
+               uint32_t *rank);
+
+// The rank `step` nodes away along `axis` (0 to 2), wrapping round, that has the caller's index
+// within its node.
+uint32_t am_neighbor(const struct am_endpoint *ep, uint32_t axis, int32_t step);
+
+// Reads the counters from the card's registers.
+int am_read_counters(const struct am_endpoint *ep, struct am_counters *counters);
+
+// Zeroed, page-aligned memory on the fastest path. Any other memory works too.
+int am_alloc(struct am_endpoint *ep, size_t len, void **ptr);
+
+// Frees memory from this endpoint's am_alloc, which is no longer registered or in a transfer. A
+// null pointer is no error.
+int am_free(struct am_endpoint *ep, void *ptr);
+
+// Exposes any range, at any alignment. It must stay mapped until am_unregister returns, or an
+// SBUF's event is delivered; after that no peer touches it.
+int am_register(struct am_endpoint *ep, void *addr, size_t len, uint32_t flags, struct am_buf *buf);
+
+// Ends a registration, or withdraws an SBUF that no send has used.
+int am_unregister(struct am_endpoint *ep, struct am_buf buf);
+
+// Writes `len` bytes at `offset` in a PBUF. Puts to one peer land, and raise their events, in the
+// order posted.
+//
+// No transfer waits for a peer, and each finishes while both sides compute. Any length works.
+// Local memory needs no registration, and is the caller's again at the completion event, at
+// am_flush, or once the target has seen its event. A bad local pointer is undefined.
+int am_put(struct am_endpoint *ep,
+           const void *src,
+           size_t len,
+           struct am_buf dst,
+           uint64_t offset,
+           uint64_t tag,
+           uint32_t flags);
+
+// Reads `len` bytes from `offset` in a PBUF. It sees the earlier puts to that peer.
+int am_get(struct am_endpoint *ep,
+           void *dst,
+           size_t len,
+           struct am_buf src,
+           uint64_t offset,
+           uint64_t tag,
+           uint32_t flags);
+
+// Writes `len` bytes into the oldest SBUF of `rank`. Sends to one peer arrive in order, after the
+// earlier puts. A send waits at the sender for an SBUF without holding up puts or gets.
+int am_send(struct am_endpoint *ep,
+            const void *src,
+            size_t len,
+            uint32_t rank,
+            uint64_t tag,
+            uint32_t flags);
+
+// Returns when all earlier transfers are complete, with the first failure since the last flush.
+int am_flush(struct am_endpoint *ep);
+
+// The same for the transfers to one rank, or AM_ETIMEDOUT.
+int am_flush_rank(struct am_endpoint *ep, uint32_t rank, int64_t timeout_ns);
+
+// AM_OK with an event, or AM_ETIMEDOUT. A timeout of 0 polls. No event is ever dropped.
+int am_wait_event(struct am_endpoint *ep, struct am_event *event, int64_t timeout_ns);
+
+// A descriptor for poll or epoll that becomes readable when there is an event. Then call
+// am_wait_event with a timeout of 0 until AM_ETIMEDOUT, which clears it. Never read or close it.
+int am_event_fd(struct am_endpoint *ep, int *fd);
+
+// Waits for every rank. Collectives raise no events, consume none, and do not wait for transfers.
+int am_barrier(struct am_endpoint *ep);
+
+// Fills `all` with `len_each` bytes from every rank, in rank order. `mine` may lie inside `all`.
+int am_allgather(struct am_endpoint *ep, const void *mine, void *all, size_t len_each);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TOROID_H */

@@ -1,0 +1,20 @@
+//! `libtoroid`: the API of `toroid-rdma` for C and C++. `include/toroid.h` is generated from here,
+//! doc comments included.
+//!
+//! It converts arguments and errors, and holds no logic of its own. A panic aborts; it never
+//! unwinds into C.
+
+#![allow(non_camel_case_types)]
+#![allow(clippy::missing_safety_doc, reason = "each pointer is valid or null, as is usual in C")]
+
+mod status;
+
+mod endpoint;
+
+mod memory;
+
+mod transfer;
+
+mod event;
+
+mod collective;
