@@ -5,7 +5,7 @@ use toroid_card::registers::{
     CARD_ID, CONTRACT_REVISION, Capabilities, LINK_BLOCK_BYTES, LINK_BLOCKS, LinkState, Shape,
     card, link,
 };
-use toroid_card::{Node, Port, Torus};
+use toroid_card::{BusError, Node, Port, Torus};
 
 /// How many contexts a modelled card has, unless its fabric says otherwise.
 pub const MODEL_CONTEXTS: u16 = 256;
@@ -79,6 +79,12 @@ impl CardRegisters {
         }
         false
     }
+}
+
+pub(crate) fn contexts_exhausted(contexts: u16) -> BusError {
+    BusError::Exhausted(format!(
+        "all {contexts} contexts of the card are in use: finalize an endpoint first"
+    ))
 }
 
 fn scratch_index(offset: usize) -> Option<usize> {

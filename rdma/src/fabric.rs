@@ -12,11 +12,12 @@ use toroid_card::{Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
 use toroid_driver::Card;
 use toroid_firmware_model::direct::{DirectBus, DirectWire};
 use toroid_firmware_model::process::{FileAddress, ModelContext, Signals};
+use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::error;
-use crate::job::Bootstrap;
-use crate::{Error, Rank, Result, Settings};
+use crate::job::{Bootstrap, Group};
+use crate::{Error, Rank, Result, Settings, thread};
 
 /// What moves a job's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,16 +26,19 @@ pub enum Fabric {
     /// Modelled cards that copy straight into each other. The fastest way to run on one host.
     #[default]
     Direct,
+    /// Modelled cards whose packets go hop by hop, over links that can be made to fail.
+    Routed,
 }
 
 impl Fabric {
     /// Every fabric.
-    pub const ALL: &[Fabric] = &[Fabric::Direct];
+    pub const ALL: &[Fabric] = &[Fabric::Direct, Fabric::Routed];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Fabric::Direct => "direct",
+            Fabric::Routed => "routed",
         }
     }
 
@@ -65,16 +69,19 @@ impl FromStr for Fabric {
 
 pub(crate) enum AnyBus {
     Direct(DirectBus),
+    Routed(RoutedBus),
 }
 
 pub(crate) enum AnyContext {
     Direct(ModelContext<DirectWire>),
+    Routed(ModelContext<RoutedWire<RankKeeper>>),
 }
 
 macro_rules! on_any {
     ($type:ident, $value:expr, $inner:ident => $body:expr) => {
         match $value {
             $type::Direct($inner) => $body,
+            $type::Routed($inner) => $body,
         }
     };
 }
@@ -83,14 +90,33 @@ macro_rules! on_any {
 pub(crate) fn open_card(
     settings: &Settings,
     rank: Rank,
-    _bootstrap: &dyn Bootstrap,
+    bootstrap: &dyn Bootstrap,
 ) -> Result<Card<AnyBus>> {
     let layout = settings.layout;
+    settings.check()?;
     let card = Card::identify(match settings.fabric {
         Fabric::Direct => AnyBus::Direct(DirectBus::new(layout.size())),
+        Fabric::Routed => AnyBus::Routed(
+            open_routed(settings, rank, bootstrap)
+                .inspect_err(|_| bootstrap.abandon(Group::FABRIC))?,
+        ),
     })?;
     card.reset(layout.torus(), layout.place(rank)?.0)?;
     Ok(card)
+}
+
+fn open_routed(settings: &Settings, rank: Rank, bootstrap: &dyn Bootstrap) -> Result<RoutedBus> {
+    let (layout, (node, slot)) = (settings.layout, settings.layout.place(rank)?);
+    let slots = layout.ranks_per_node() as u16;
+    let seat = Seat { torus: layout.torus(), node, slot: slot as u16, slots };
+    let bus = RoutedBus::new(seat, settings.fault_plan()?)?;
+    let plugs = bootstrap.allgather(Group::FABRIC, bus.plug().as_bytes())?;
+    let plugs: Vec<_> =
+        plugs.chunks(size_of::<FileAddress>()).flat_map(FileAddress::read_from_bytes).collect();
+    let router = bus.cable(|node, slot| plugs[layout.rank_on(node, slot.into()).index()])?;
+    thread::spawn("toroid-router", router)?;
+    bootstrap.close(Group::FABRIC)?;
+    Ok(bus)
 }
 
 impl AnyContext {
@@ -98,6 +124,7 @@ impl AnyContext {
     pub fn plug(&mut self) -> Vec<u8> {
         match self {
             AnyContext::Direct(context) => context.wire_mut().plug().as_bytes().to_vec(),
+            AnyContext::Routed(_) => Vec::new(),
         }
     }
 
@@ -108,6 +135,7 @@ impl AnyContext {
                 let plugs = plugs.flat_map(FileAddress::read_from_bytes).collect();
                 Ok(context.wire_mut().cable(plugs)?)
             }
+            AnyContext::Routed(_) => Ok(()),
         }
     }
 }
@@ -126,6 +154,7 @@ impl Bus for AnyBus {
     fn claim_context(&self) -> Result<AnyContext, BusError> {
         match self {
             AnyBus::Direct(bus) => bus.claim_context().map(AnyContext::Direct),
+            AnyBus::Routed(bus) => bus.claim_context().map(AnyContext::Routed),
         }
     }
 }

@@ -111,7 +111,7 @@ impl Layout {
         Ok(self.rank_on(self.torus.shifted(node, axis as usize, steps), index))
     }
 
-    fn rank_on(self, node: Node, index: u32) -> Rank {
+    pub(crate) fn rank_on(self, node: Node, index: u32) -> Rank {
         Rank(u32::from(node.0) * self.ranks_per_node + index)
     }
 }

@@ -50,3 +50,4 @@ pub use options::{Options, Permission};
 pub use settings::Settings;
 pub use toroid_card::{Node, Port, Torus};
 pub use toroid_driver::{ContextReport, LinkReport};
+pub use toroid_firmware_model::router::FaultSpec;

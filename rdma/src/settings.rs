@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use toroid_card::Torus;
+use toroid_firmware_model::routed::MAX_STATIONS;
+use toroid_firmware_model::router::{FaultSpec, Faults};
 
 use crate::error::error;
 use crate::{Fabric, Layout, Result};
@@ -14,6 +16,10 @@ pub const FABRIC: &str = "TOROID_FABRIC";
 pub const TORUS: &str = "TOROID_TORUS";
 /// How many ranks share each card.
 pub const RANKS_PER_NODE: &str = "TOROID_RANKS_PER_NODE";
+/// Faults to inject: [`FaultSpec`]s separated by `;`.
+pub const FAULTS: &str = "TOROID_FAULTS";
+/// The seed of the injected faults.
+pub const SEED: &str = "TOROID_SEED";
 /// Set by the launcher: this process's rank.
 pub const RANK: &str = "TOROID_RANK";
 /// Set by the launcher: where it listens, and the job's secret.
@@ -27,19 +33,53 @@ pub struct Settings {
     pub layout: Layout,
     /// What moves the bytes.
     pub fabric: Fabric,
+    /// What is to go wrong with the links. Only [`Fabric::Routed`] has any that can.
+    pub faults: Vec<FaultSpec>,
+    /// Decides which frames the faults hit.
+    pub seed: u64,
 }
 
 impl Settings {
     /// The defaults, for a job of this layout.
     pub fn new(layout: impl Into<Layout>) -> Settings {
-        Settings { layout: layout.into(), fabric: Fabric::default() }
+        Settings { layout: layout.into(), fabric: Fabric::default(), faults: Vec::new(), seed: 0 }
     }
 
     /// The settings that this process's environment gives.
     pub fn from_environment() -> Result<Settings> {
         let torus = variable(TORUS)?.unwrap_or(Torus::SINGLE);
         let layout = Layout::new(torus, variable(RANKS_PER_NODE)?.unwrap_or(1))?;
-        Ok(Settings { layout, fabric: variable(FABRIC)?.unwrap_or_default() })
+        let specs: String = variable(FAULTS)?.unwrap_or_default();
+        let faults = specs.split(';').filter(|spec| !spec.trim().is_empty()).map(str::parse);
+        Ok(Settings {
+            layout,
+            fabric: variable(FABRIC)?.unwrap_or_default(),
+            faults: faults
+                .collect::<Result<_, _>>()
+                .map_err(|cause| error!(Invalid, "{FAULTS}: {cause}"))?,
+            seed: variable(SEED)?.unwrap_or(0),
+        })
+    }
+
+    /// Refuses what the fabric cannot do.
+    pub fn check(&self) -> Result<()> {
+        let (fabric, ranks) = (self.fabric, self.layout.ranks_per_node());
+        match self.faults.first().cloned() {
+            _ if fabric == Fabric::Routed && ranks > MAX_STATIONS.into() => Err(error!(
+                Invalid,
+                "a routed card serves at most {MAX_STATIONS} ranks, not {ranks}"
+            )),
+            Some(fault) if fabric != Fabric::Routed => Err(error!(
+                Invalid,
+                "the {fabric} fabric cannot inject the fault `{fault}`: use --fabric routed"
+            )),
+            _ => self.fault_plan().map(drop),
+        }
+    }
+
+    pub(crate) fn fault_plan(&self) -> Result<Faults> {
+        Faults::new(self.layout.torus(), &self.faults, self.seed)
+            .map_err(|cause| error!(Invalid, "{cause}"))
     }
 
     /// The variables that [`from_environment`](Self::from_environment) turns back into these.
@@ -48,6 +88,8 @@ impl Settings {
             (FABRIC, self.fabric.to_string()),
             (TORUS, self.layout.torus().to_string()),
             (RANKS_PER_NODE, self.layout.ranks_per_node().to_string()),
+            (FAULTS, self.faults.iter().map(FaultSpec::to_string).collect::<Vec<_>>().join(";")),
+            (SEED, self.seed.to_string()),
         ]
     }
 }

@@ -82,11 +82,8 @@ impl Bus for DirectBus {
 
     fn claim_context(&self) -> Result<Self::Context, BusError> {
         let mut state = self.card.lock();
-        let free = state.contexts.iter().position(Option::is_none).ok_or_else(|| {
-            BusError::Exhausted(format!(
-                "all {MODEL_CONTEXTS} contexts of the card are in use: finalize an endpoint first"
-            ))
-        })?;
+        let free = state.contexts.iter().position(Option::is_none);
+        let free = free.ok_or_else(|| crate::card::contexts_exhausted(MODEL_CONTEXTS))?;
         let (id, place) = (ContextId(free as u16), state.registers.place());
         let panel = Arc::new(Panel::create("direct", place, id, self.layout.bytes())?);
         state.contexts[free] = Some(panel.clone());

@@ -68,11 +68,7 @@ impl DirectWire {
     pub fn cable(&mut self, plugs: Vec<FileAddress>) -> Result<(), BusError> {
         let own = plugs.iter().position(|plug| *plug == self.plug()).unwrap_or(0);
         if let Some(&next) = plugs.get((own + 1) % plugs.len().max(1)) {
-            Panel::open(next).map_err(BusError::during(&format!(
-                "reach the modelled card of process {} through /proc (ranks need one user, one pid \
-                 namespace, and no set-uid bit or capabilities on the program)",
-                next.pid
-            )))?;
+            Panel::reach(next)?;
         }
         self.plugs = plugs;
         Ok(())

@@ -10,7 +10,7 @@ use toroid_card::registers::{CONTRACT_REVISION, Shape};
 use toroid_card::{BusError, ContextId, Node, Torus};
 
 use super::{FileAddress, SharedMemory, Signals};
-use crate::{ContextCounters, LinkCounters};
+use crate::{ContextCounters, Counter, LinkCounters};
 
 /// The name of every panel's memfd, before that of its fabric.
 pub(super) const FILE_PREFIX: &str = "toroid-card:";
@@ -57,6 +57,8 @@ pub struct PanelHeader {
     pub counters: Apart<ContextCounters>,
     /// This context's share of each link's counters, and last, what it sent within its card.
     pub links: [LinkCounters; 7],
+    /// A bit for each port whose link is down.
+    pub links_down: Counter,
 }
 
 /// One context's shared memory, as its owner or a peer maps it.
@@ -100,6 +102,15 @@ impl Panel {
             return Err(io::ErrorKind::InvalidData.into());
         }
         Ok(Panel { memory, address, _file: None })
+    }
+
+    /// [`open`](Self::open) at start-up, when a failure is the host's doing.
+    pub fn reach(address: FileAddress) -> Result<Panel, BusError> {
+        Panel::open(address).map_err(BusError::during(&format!(
+            "reach the modelled card of process {} through /proc (ranks need one user, one pid \
+             namespace, and no set-uid bit or capabilities on the program)",
+            address.pid
+        )))
     }
 
     /// What a peer needs to [`open`](Self::open) it.

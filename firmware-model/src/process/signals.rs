@@ -42,6 +42,11 @@ impl Signals {
         }
     }
 
+    /// Whether a thread of the context is asleep, or about to be.
+    pub fn is_armed(&self) -> bool {
+        self.armed.load(Relaxed) != 0
+    }
+
     /// Wakes whoever has armed a vector. Call it after publishing work for the context.
     #[inline(always)]
     pub fn raise_armed(&self) {

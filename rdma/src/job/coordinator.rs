@@ -37,6 +37,7 @@ struct State {
 impl Coordinator {
     /// Starts listening, on threads of its own.
     pub fn start(settings: Settings) -> Result<Coordinator> {
+        settings.check()?;
         let random =
             || getrandom::u64().map_err(|cause| error!(Device, "no random numbers: {cause}"));
         let secret = u128::from(random()?) << 64 | u128::from(random()?);

@@ -1,0 +1,10 @@
+//! The long soak: ten million packets over links that damage frames, fail and heal.
+
+#[path = "../tests/routed/soak.rs"]
+mod soak;
+
+fn main() {
+    let packets = 10_000_000;
+    let report = soak::soak("4x4x4".parse().unwrap(), packets, 1);
+    println!("{packets} packets arrived once, whole and in order: {report:?}");
+}
