@@ -1,0 +1,73 @@
+//! Where the cases run: a fabric, and how much it can take.
+
+use std::time::Duration;
+
+use toroid_rdma::{Fabric, Settings};
+
+use crate::case::{Case, Start};
+
+/// Names the targets to run, with commas between.
+const TARGETS: &str = "TOROID_TEST_TARGETS";
+
+pub const ALL: &[Target] = &[DIRECT];
+
+const DIRECT: Target = Target {
+    name: "direct",
+    configure: |settings| settings.fabric = Fabric::Direct,
+    by_default: true,
+    max_nodes: u32::MAX,
+    max_ranks: u32::MAX,
+    max_bytes: usize::MAX,
+    thinning: 1,
+    threads: true,
+    counted: true,
+    timeout: Duration::from_secs(60),
+};
+
+pub struct Target {
+    pub name: &'static str,
+    /// Turns the default settings for a case's layout into this target's.
+    pub configure: fn(&mut Settings),
+    /// Whether it runs when none is named.
+    pub by_default: bool,
+    pub max_nodes: u32,
+    pub max_ranks: u32,
+    /// The most memory that a case may take on one rank. Every case may take [`Case::BYTES`].
+    pub max_bytes: usize,
+    /// Counts of transfers are divided by this.
+    pub thinning: usize,
+    /// Whether a job can be the threads of one process.
+    pub threads: bool,
+    /// Whether a warm transfer is held to the counts of system calls and allocations.
+    pub counted: bool,
+    /// A trial that takes longer has hung.
+    pub timeout: Duration,
+}
+
+impl Target {
+    pub fn fits(&self, case: &Case) -> bool {
+        case.layout.torus().node_count() <= self.max_nodes
+            && case.layout.size() <= self.max_ranks
+            && case.bytes <= self.max_bytes.max(Case::BYTES)
+            && (case.start != Start::Threads || self.threads)
+            && (!case.counted || self.counted)
+    }
+
+    pub fn settings(&self, case: &Case) -> Settings {
+        let mut settings = Settings::new(case.layout);
+        (self.configure)(&mut settings);
+        settings
+    }
+}
+
+pub fn chosen() -> Vec<&'static Target> {
+    let Ok(names) = std::env::var(TARGETS) else {
+        return ALL.iter().filter(|target| target.by_default).collect();
+    };
+    let known: Vec<_> = ALL.iter().map(|target| target.name).collect();
+    let find = |name: &str| {
+        let target = ALL.iter().find(|target| target.name == name.trim());
+        target.unwrap_or_else(|| panic!("{TARGETS} names `{name}`: choose among {known:?}"))
+    };
+    names.split(',').map(find).collect()
+}
