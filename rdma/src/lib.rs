@@ -33,6 +33,7 @@ mod error;
 mod event;
 mod fabric;
 mod job;
+pub mod launch;
 mod layout;
 mod memory;
 mod options;

@@ -20,6 +20,12 @@ pub const RANKS_PER_NODE: &str = "TOROID_RANKS_PER_NODE";
 pub const FAULTS: &str = "TOROID_FAULTS";
 /// The seed of the injected faults.
 pub const SEED: &str = "TOROID_SEED";
+/// For the launcher: how many ranks to start.
+pub const RANKS: &str = "TOROID_RANKS";
+/// For the launcher: a [`Binding`](crate::launch::Binding), by name.
+pub const BIND: &str = "TOROID_BIND";
+/// For the launcher: whether the other ranks live on when one fails.
+pub const KEEP_GOING: &str = "TOROID_KEEP_GOING";
 /// Set by the launcher: this process's rank.
 pub const RANK: &str = "TOROID_RANK";
 /// Set by the launcher: where it listens, and the job's secret.

@@ -163,6 +163,7 @@ impl State {
 
     fn gather(&mut self, rank: Rank, Frame { kind, group, body, .. }: Frame, size: u32) {
         if let Some(&lost) = self.losses.get(&group).or(self.losses.get(&EVERY_GROUP)) {
+            self.first_loss.get_or_insert(lost);
             return self.tell(rank, &Frame::new(Kind::Bereaved, group, lost, []));
         }
         self.memberships.entry(rank).or_default().insert(group);

@@ -1,0 +1,77 @@
+//! The flags that describe a job, for every subcommand that starts one.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+use toroid_rdma::launch::{Binding, Launch};
+use toroid_rdma::{Fabric, Layout, Settings, Torus, settings};
+
+/// How many ranks there are, and where.
+#[derive(clap::Args, Clone)]
+pub struct Shape {
+    /// How many ranks to start, on the torus closest to a cube
+    #[arg(short = 'n', long, value_name = "N", env = settings::RANKS)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    ranks: Option<u32>,
+    /// The shape of the torus, such as 4x4x2
+    #[arg(long, value_name = "XxYxZ", env = settings::TORUS)]
+    torus: Option<Torus>,
+    /// How many ranks share each card
+    #[arg(long, value_name = "K", env = settings::RANKS_PER_NODE, default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    ranks_per_node: u32,
+}
+
+impl Shape {
+    /// The layout that the flags ask for, or else that on the given torus.
+    pub fn layout_or(&self, default: Torus) -> Result<Layout> {
+        let per_node = self.ranks_per_node;
+        let torus = match (self.torus, self.ranks) {
+            (Some(torus), _) => torus,
+            (None, Some(ranks)) => {
+                ensure!(
+                    ranks.is_multiple_of(per_node),
+                    "-n {ranks} is not a multiple of --ranks-per-node {per_node}"
+                );
+                Torus::balanced(ranks / per_node)?
+            }
+            (None, None) => default,
+        };
+        let layout = Layout::new(torus, per_node)?;
+        let (size, ranks) = (layout.size(), self.ranks.unwrap_or(layout.size()));
+        ensure!(
+            ranks == size,
+            "-n {ranks} contradicts --torus {torus}, which holds {size} ranks at {per_node} a node"
+        );
+        Ok(layout)
+    }
+}
+
+/// What the ranks run on.
+#[derive(clap::Args, Clone)]
+pub struct Machine {
+    /// What moves the bytes
+    #[arg(long, value_name = "F", env = settings::FABRIC)]
+    fabric: Option<Fabric>,
+    /// Whether each rank is tied to its share of the CPUs
+    #[arg(long, value_name = "auto|none", env = settings::BIND, default_value = "auto")]
+    bind: Binding,
+}
+
+impl Machine {
+    /// The settings of a job of this layout.
+    pub fn settings(&self, layout: Layout) -> Result<Settings> {
+        let mut settings = Settings::new(layout);
+        settings.fabric = self.fabric.unwrap_or(settings.fabric);
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// A job of this layout, ready to run.
+    pub fn launch(&self, layout: Layout, program: impl Into<OsString>) -> Result<Launch> {
+        let mut launch = Launch::new(self.settings(layout)?, program);
+        launch.binding = self.bind;
+        Ok(launch)
+    }
+}

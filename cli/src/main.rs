@@ -1,0 +1,48 @@
+//! The `toroid` command. It parses and prints; the work is in the libraries.
+//!
+//! Each subcommand is a module with an `Args` and a `main`. Print with `writeln!` and `?`, so that
+//! a closed pipe ends the command quietly.
+
+mod job;
+mod run;
+mod variables;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// Runs, measures and inspects jobs on a 3D torus of network cards, modelled or real.
+#[derive(Parser)]
+#[command(name = "toroid", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program as the ranks of a job
+    Run(run::Args),
+}
+
+fn main() -> ExitCode {
+    let grammar = variables::check(Cli::command());
+    let cli = Cli::from_arg_matches(&grammar.get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome = match cli.command {
+        Command::Run(args) => run::main(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes a line to standard error in one piece, since ranks share it.
+fn complain(message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("toroid: {message}\n").as_bytes());
+}

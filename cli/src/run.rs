@@ -1,0 +1,33 @@
+//! `toroid run`: a program as the ranks of a job.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use toroid_rdma::launch::Keeper;
+use toroid_rdma::{Torus, settings};
+
+use crate::job::{Machine, Shape};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    machine: Machine,
+    /// Let the other ranks live when one fails
+    #[arg(long, env = settings::KEEP_GOING, value_parser = BoolishValueParser::new())]
+    keep_going: bool,
+    /// What each rank runs, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let layout = args.shape.layout_or(Torus::SINGLE)?;
+    let mut launch = args.machine.launch(layout, &args.command[0])?;
+    launch.args = args.command[1..].to_vec();
+    launch.keep_going = args.keep_going;
+    Ok(launch.run_under(&Keeper::enter()?, crate::complain)?.into())
+}
