@@ -53,6 +53,9 @@ codes! {
         Ready = 6,
         /// The result of a `Combine`, in the four words from `key`.
         Combined = 7,
+        /// With `Unreachable`: some node has had no route from this one for a second. With `Ok`:
+        /// every node has one again.
+        Partition = 8,
     }
 }
 

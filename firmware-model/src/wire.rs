@@ -48,6 +48,11 @@ pub trait Wire {
         Sweep::default()
     }
 
+    /// Whether failed links have kept some node out of reach for a while.
+    fn is_partitioned(&self) -> bool {
+        false
+    }
+
     /// A buffer has been exposed to puts or gets. Only a wire whose links can [`enter`](Link::enter) cares.
     fn publish(&mut self, _key: BufferKey, _kind: BufferKind, _len: u64, _at: Option<Backing>) {}
 

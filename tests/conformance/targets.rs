@@ -9,7 +9,7 @@ use crate::case::{Case, Start};
 /// Names the targets to run, with commas between.
 const TARGETS: &str = "TOROID_TEST_TARGETS";
 
-pub const ALL: &[Target] = &[DIRECT];
+pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED];
 
 const DIRECT: Target = Target {
     name: "direct",
@@ -22,6 +22,25 @@ const DIRECT: Target = Target {
     threads: true,
     counted: true,
     timeout: Duration::from_secs(60),
+};
+
+const ROUTED: Target = Target {
+    name: "routed",
+    configure: |settings| settings.fabric = Fabric::Routed,
+    thinning: 4,
+    counted: false,
+    ..DIRECT
+};
+
+/// One frame in twenty is corrupted or dropped, on every link.
+const DAMAGED: Target = Target {
+    name: "damaged",
+    configure: |settings| {
+        settings.fabric = Fabric::Routed;
+        settings.faults = ["corrupt=2.5%", "drop=2.5%"].map(|spec| spec.parse().unwrap()).into();
+    },
+    max_bytes: 0,
+    ..ROUTED
 };
 
 pub struct Target {

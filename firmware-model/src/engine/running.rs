@@ -3,9 +3,10 @@
 use std::mem::offset_of;
 
 use toroid_card::bus::Sweep;
+use toroid_card::event::EventControl;
 use toroid_card::host::{MAX_PEERS, MAX_RING_ENTRIES, PeerEntry, StatusBlock};
 use toroid_card::ring::{Consumer, Producer};
-use toroid_card::{Access, Descriptor, Iova};
+use toroid_card::{Access, Descriptor, Event, EventKind, Iova, Status};
 use zerocopy::{IntoBytes, transmute};
 
 use super::Setup;
@@ -41,6 +42,8 @@ pub(super) struct Running<H: Host, W: Wire> {
     lane_numbers: Vec<u32>,
     peer_table: Iova,
     pub commands: Commands,
+    /// What the host was last told.
+    partitioned: bool,
 }
 
 impl<H: Host, W: Wire> Running<H, W> {
@@ -78,6 +81,7 @@ impl<H: Host, W: Wire> Running<H, W> {
             lane_numbers: vec![0; identity.peers as usize],
             peer_table: setup.peer_table,
             commands: Commands::new(status(offset_of!(StatusBlock, commands_retired))),
+            partitioned: false,
         })
     }
 
@@ -133,10 +137,22 @@ impl<H: Host, W: Wire> Running<H, W> {
         }
         progressed |= self.retire_commands(host, wire);
         let own = wire.sweep();
+        progressed |= self.report_partition(host, wire);
         Sweep {
             progressed: progressed || own.progressed,
             unfinished: unfinished || own.unfinished || self.commands.are_pending(),
         }
+    }
+
+    fn report_partition(&mut self, host: &H, wire: &W) -> bool {
+        let news = wire.is_partitioned() != self.partitioned && self.shared.events.has_room(host);
+        if news {
+            self.partitioned = !self.partitioned;
+            let status = if self.partitioned { Status::Unreachable } else { Status::Ok };
+            let control = EventControl::new().with_kind(EventKind::Partition).with_status(status);
+            self.shared.events.raise(host, Event { control, ..Event::default() });
+        }
+        news
     }
 
     /// The index of the lane to `peer`, which is made on first use.

@@ -8,6 +8,7 @@ use toroid_card::frame::{Advert, Route};
 use toroid_card::registers::LinkState;
 use toroid_card::{Class, Node, Port, Torus};
 
+use super::PATIENCE;
 use super::cable::Cable;
 use super::links::Links;
 use super::parcel::Parcel;
@@ -49,6 +50,9 @@ pub struct Station {
     links: Links,
     /// At station 0, one to each other station in order. At those, one to station 0.
     tethers: Vec<Tether>,
+    cut_since: Option<Duration>,
+    /// The cut has outlasted [`PATIENCE`].
+    partitioned: bool,
 }
 
 impl Station {
@@ -56,7 +60,8 @@ impl Station {
     pub fn new(seat: Seat, faults: Arc<Faults>) -> Station {
         let faults = if seat.slot == 0 { faults } else { Arc::default() };
         let links = Links::new(seat.torus, seat.node, faults);
-        Station { seat, transport: Transport::new(seat.node), links, tethers: Vec::new() }
+        let transport = Transport::new(seat.node);
+        Station { seat, transport, links, tethers: Vec::new(), cut_since: None, partitioned: false }
     }
 
     /// Plugs in a torus link, at station 0. A new cable in place of an old one loses nothing.
@@ -158,6 +163,10 @@ impl Station {
         let connected = |to| has_router && routes.connects(node, to);
         self.transport.tick(now, connected, self.is_disturbed());
         self.push();
+        let is_whole = has_router && self.links.router.switch.routes().is_whole();
+        self.cut_since = (!is_whole).then(|| self.cut_since.unwrap_or(now));
+        self.partitioned = self.cut_since.is_some_and(|since| now - since >= PATIENCE);
+        self.transport.report_partition(self.partitioned);
     }
 
     fn has_router(&self) -> bool {
@@ -178,6 +187,7 @@ impl Station {
         let may_be_lost = self.is_disturbed() || self.seat.slot > 0;
         !self.are_cables_settled()
             || self.transport.has_output()
+            || self.cut_since.is_some() && !self.partitioned
             || may_be_lost && !self.is_delivered()
     }
 

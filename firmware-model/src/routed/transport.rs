@@ -27,6 +27,7 @@ pub(super) type Key = (Owner, u32);
 /// How a station gets a context's attention.
 pub(super) struct Attention {
     pub has_callers: AtomicBool,
+    pub partitioned: AtomicBool,
     pub wake: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -159,6 +160,15 @@ impl Transport {
 
     pub fn is_delivered(&self) -> bool {
         !self.has_output() && self.connections.values().all(Connection::is_delivered)
+    }
+
+    pub fn report_partition(&self, partitioned: bool) {
+        for Context { attention, .. } in self.contexts.values() {
+            if attention.partitioned.load(Relaxed) != partitioned {
+                attention.partitioned.store(partitioned, Relaxed);
+                (attention.wake)();
+            }
+        }
     }
 
     pub fn routes_changed(&mut self) {

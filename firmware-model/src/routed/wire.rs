@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use toroid_card::bus::Sweep;
@@ -42,7 +42,8 @@ impl<K: Keeper> RoutedWire<K> {
     /// The wire of one context. `wake` is called, with the station held, when the context has new
     /// work; it must not use the station.
     pub fn new(keeper: K, context: ContextId, wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let attention = Attention { has_callers: AtomicBool::new(false), wake: Box::new(wake) };
+        let (has_callers, partitioned) = Default::default();
+        let attention = Attention { has_callers, partitioned, wake: Box::new(wake) };
         RoutedWire { keeper, context, running: None, attention: Arc::new(attention) }
     }
 }
@@ -91,6 +92,10 @@ impl<K: Keeper> Wire for RoutedWire<K> {
 
     fn sweep(&mut self) -> Sweep {
         self.keeper.sweep()
+    }
+
+    fn is_partitioned(&self) -> bool {
+        self.attention.partitioned.load(Relaxed)
     }
 }
 

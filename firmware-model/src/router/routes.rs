@@ -57,6 +57,12 @@ impl Routes {
         self.detours.as_ref().is_none_or(|map| map.place(from).root == map.place(to).root)
     }
 
+    /// Whether working links join all the nodes.
+    pub fn is_whole(&self) -> bool {
+        let last = self.detours.as_ref().and_then(|map| map.order.last());
+        last.is_none_or(|&last| self.connects(Node(0), last))
+    }
+
     /// The next step of a packet that came into `at` by `input`, or from the host.
     #[inline]
     pub fn hop(&self, at: Node, input: Option<Port>, route: Route) -> Hop {

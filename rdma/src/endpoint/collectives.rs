@@ -26,6 +26,10 @@ pub(super) struct Mailbox {
     steps: Vec<(u64, [u64; 2])>,
     /// Why one of the library's own descriptors failed.
     failure: Option<(Rank, ErrorKind)>,
+    /// Failed links have cut the torus in two.
+    pub cut: bool,
+    /// A collective has failed for that reason, so the ranks no longer agree on which is next.
+    severed: bool,
 }
 
 impl Mailbox {
@@ -149,7 +153,10 @@ impl Inner {
                     format_args!("a collective failed at rank {rank}: {kind}"),
                 )));
             }
-            let (first, since) = state.first_death?;
+            let Some((first, since)) = state.first_death else {
+                state.mailbox.severed |= state.mailbox.cut;
+                return state.mailbox.severed.then(|| Err(severed()));
+            };
             (state.peers.of(from).dead || since.elapsed() > GRACE).then(|| Err(dead_rank(first)))
         })??;
         if their_call != call {
@@ -161,6 +168,10 @@ impl Inner {
         }
         Ok(word)
     }
+}
+
+fn severed() -> Error {
+    error!(Unreachable, "a collective cannot finish: failed links cut the torus in two")
 }
 
 struct Rounds {

@@ -128,9 +128,26 @@ impl State {
             card::EventKind::Message => {
                 self.hear(rank, Message::decode([entry.key.into(), entry.offset, entry.tag]));
             }
+            card::EventKind::Partition => self.partition(entry.control.status() != Status::Ok),
             card::EventKind::Invalid | card::EventKind::Combined => {}
         }
         None
+    }
+
+    /// The card fails only the peers that it is waiting for, so it is given a get of nothing for each
+    /// that the endpoint is waiting for.
+    #[cold]
+    fn partition(&mut self, cut: bool) {
+        self.mailbox.cut = cut;
+        for rank in self.peers.used.clone() {
+            if cut && self.peers.of(rank).is_awaited() {
+                let control = DescriptorControl::new().with_opcode(Opcode::Get).with_peer(rank.0);
+                self.post_control(Descriptor {
+                    control: control.with_mark(true),
+                    ..Descriptor::default()
+                });
+            }
+        }
     }
 
     /// A peer's transfer has touched a buffer here, and used up a credit.
@@ -172,8 +189,13 @@ impl State {
             self.failed_commands.push((entry.retired, status));
             return None;
         }
+        if status == Status::Unreachable {
+            (self.peers.of(rank).unreachable, self.has_unposted) = (true, true);
+        }
         if control.mark() {
-            self.mailbox.note_failure(rank, status);
+            if opcode != Opcode::Get {
+                self.mailbox.note_failure(rank, status);
+            }
             return None;
         }
         let peer = self.peers.of(rank);

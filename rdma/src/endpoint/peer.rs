@@ -7,7 +7,7 @@ use toroid_card::Descriptor;
 use toroid_driver::Queue;
 
 use crate::memory::{Hold, Owner};
-use crate::{Event, Rank};
+use crate::{ErrorKind, Event, Rank};
 
 /// How many events a rank may raise at a peer before it is granted more.
 const FIRST_CREDITS: u32 = 4096;
@@ -40,6 +40,8 @@ pub(super) struct Peer {
     /// The peer has been told the same of this endpoint.
     pub warned: bool,
     pub dead: bool,
+    /// Failed links have cut it off, for good.
+    pub unreachable: bool,
     /// The first failure since the last flush, after its place among all failures.
     pub failure: Option<(u64, Event)>,
 }
@@ -58,6 +60,7 @@ impl Peer {
             overwhelmed: false,
             warned: false,
             dead: false,
+            unreachable: false,
             failure: None,
         }
     }
@@ -66,6 +69,17 @@ impl Peer {
     pub fn holds_before(&self, ticket: u64) -> bool {
         let oldest = [self.backlog.front(), self.sends.queue.front()];
         oldest.into_iter().flatten().any(|held| held.ticket < ticket)
+    }
+
+    /// Why nothing more can be sent to it.
+    pub fn loss(&self) -> Option<ErrorKind> {
+        let unreachable = self.unreachable.then_some(ErrorKind::Unreachable);
+        self.dead.then_some(ErrorKind::PeerDead).or(unreachable)
+    }
+
+    /// Whether it must be heard from before a transfer can go.
+    pub fn is_awaited(&self) -> bool {
+        self.credits == 0 || self.sends.refused
     }
 
     pub fn has_unposted(&self) -> bool {

@@ -113,8 +113,8 @@ fn attempt(
     descriptor: Descriptor,
     local: Local<'_>,
 ) -> Attempt {
-    if peer.dead {
-        return Attempt::Failed(ErrorKind::PeerDead);
+    if let Some(kind) = peer.loss() {
+        return Attempt::Failed(kind);
     }
     if descriptor.control.notify() && peer.credits == 0 {
         return if peer.overwhelmed { Attempt::Failed(ErrorKind::Busy) } else { Attempt::Later };
@@ -306,10 +306,11 @@ impl State {
             }
             return posted;
         }
-        if (peer.dead || self.closing && peer.sends.is_stranded())
+        let loss = peer.loss();
+        if (loss.is_some() || self.closing && peer.sends.is_stranded())
             && let Some(send) = peer.sends.take_unposted()
         {
-            self.fail(&send, ErrorKind::PeerDead);
+            self.fail(&send, loss.unwrap_or(ErrorKind::PeerDead));
             return true;
         }
         // A send sees the puts before it. Puts after it may pass.
