@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use toroid_rdma::launch::{Binding, Launch};
-use toroid_rdma::{Fabric, Layout, Settings, Torus, settings};
+use toroid_rdma::{Fabric, FaultSpec, Layout, Settings, Torus, settings};
 
 /// How many ranks there are, and where.
 #[derive(clap::Args, Clone)]
@@ -54,6 +54,13 @@ pub struct Machine {
     /// What moves the bytes
     #[arg(long, value_name = "F", env = settings::FABRIC)]
     fabric: Option<Fabric>,
+    /// A fault to inject on the routed fabric: corrupt=0.01, drop=0.01 or down=1,0,2:+x, each
+    /// perhaps followed by @50ms or @50ms..2s
+    #[arg(long = "fault", value_name = "SPEC", env = settings::FAULTS, value_delimiter = ';')]
+    faults: Vec<FaultSpec>,
+    /// Decides which frames the faults hit
+    #[arg(long, value_name = "N", env = settings::SEED, default_value_t = 0)]
+    seed: u64,
     /// Whether each rank is tied to its share of the CPUs
     #[arg(long, value_name = "auto|none", env = settings::BIND, default_value = "auto")]
     bind: Binding,
@@ -64,6 +71,8 @@ impl Machine {
     pub fn settings(&self, layout: Layout) -> Result<Settings> {
         let mut settings = Settings::new(layout);
         settings.fabric = self.fabric.unwrap_or(settings.fabric);
+        (settings.faults, settings.seed) = (self.faults.clone(), self.seed);
+        settings.check()?;
         settings.check()?;
         Ok(settings)
     }
