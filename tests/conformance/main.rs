@@ -9,6 +9,7 @@
 mod case;
 mod cases;
 mod member;
+mod meter;
 mod runner;
 mod targets;
 

@@ -3,6 +3,8 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use nix::libc;
+use nix::sys::signal::{SigSet, Signal};
 use toroid_rdma::{
     Buffer, BufferId, Endpoint, ErrorKind, Event, EventKind, Options, Permission, Rank, Result,
     run_as_threads,
@@ -32,13 +34,25 @@ pub struct Member {
     endpoint: Endpoint,
     path: Path,
     target: &'static Target,
+    /// From before the library was first called.
+    pub signals_at_start: SignalState,
 }
 
 /// Runs this process's part in a trial. A case reads all its events, and leaves none behind.
 pub fn play(trial: &Trial) {
     let Trial { target, ref case, path, .. } = *trial;
+    // A rank that hangs ends by this signal, whatever has become of the runner.
+    nix::unistd::alarm::set(target.timeout.as_secs() as u32);
+    let (name, report) = (trial.name.clone(), std::panic::take_hook());
+    std::panic::set_hook(Box::new(move |panic| {
+        eprint!("\nin {name}:");
+        report(panic);
+        // Other threads, and so other ranks, may be waiting for this one.
+        std::process::exit(101);
+    }));
     let rank = || {
-        let member = Member { endpoint: Endpoint::init().unwrap(), path, target };
+        let signals_at_start = signal_state();
+        let member = Member { endpoint: Endpoint::init().unwrap(), path, target, signals_at_start };
         (case.body)(&member);
         if case.victim.is_some() {
             assert_eq!(kind(member.endpoint.finalize()), Err(ErrorKind::PeerDead));
@@ -190,3 +204,31 @@ pub fn compute_until(done: impl Fn() -> bool) {
         std::thread::sleep(Duration::from_micros(200));
     }
 }
+
+/// What an event says, apart from its kind and status.
+pub fn fields(event: Event) -> (Rank, u64, BufferId, u64, u64) {
+    (event.peer, event.tag, event.buffer, event.offset, event.len)
+}
+
+/// The bytes of this process's pages that no other has.
+pub fn own_memory() -> usize {
+    let summary = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+    let line = summary.lines().find_map(|line| line.strip_prefix("Private_Dirty:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
+/// The calling thread's signal mask, and the handler and flags of each signal.
+pub fn signal_state() -> SignalState {
+    let disposition = |signal: Signal| {
+        // SAFETY: zeros are a `sigaction`, and with no new action the call changes nothing.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            assert_eq!(libc::sigaction(signal as i32, std::ptr::null(), &mut action), 0);
+            (action.sa_sigaction, action.sa_flags)
+        }
+    };
+    let blocked = SigSet::thread_get_mask().unwrap().iter().collect();
+    (blocked, Signal::iterator().map(disposition).collect())
+}
+
+pub type SignalState = (Vec<Signal>, Vec<(libc::sighandler_t, libc::c_int)>);

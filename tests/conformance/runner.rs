@@ -1,11 +1,10 @@
 //! Runs one trial as a job, and turns a failed rank or a hang into a failure.
 
-use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::RwLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use toroid_rdma::{Coordinator, Rank};
+use toroid_rdma::launch::{Binding, Ending, Launch, Notice};
 
 use crate::case::Start;
 use crate::{TRIAL, Trial};
@@ -16,45 +15,39 @@ static MACHINE: RwLock<()> = RwLock::new(());
 pub fn run(trial: &Trial) -> Result<(), String> {
     let _alone = trial.case.alone.then(|| MACHINE.write());
     let _shared = (!trial.case.alone).then(|| MACHINE.read());
-    let settings = trial.target.settings(&trial.case);
-    let coordinator = Coordinator::start(settings.clone()).unwrap();
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    let launched = trial.case.start == Start::Processes;
-    let start = |rank| {
-        let mut command = Command::new("/proc/self/exe");
-        command.env(TRIAL, &trial.name).stdin(Stdio::null()).stderr(writer.try_clone().unwrap());
-        command.envs(if launched {
-            coordinator.environment(rank)
-        } else {
-            settings.to_environment()
-        });
-        (rank, command.spawn().unwrap())
+    let (start, timeout) = (Instant::now(), trial.target.timeout);
+    let failures = match trial.case.start {
+        Start::Processes => launch(trial),
+        Start::Threads | Start::Bare => start_bare(trial),
     };
-    let size = if launched { settings.layout.size() } else { 1 };
-    let mut running: Vec<_> = (0..size).map(Rank).map(start).collect();
-    drop(writer);
-    let output = std::thread::spawn(move || {
-        let mut text = String::new();
-        reader.read_to_string(&mut text).map(|_| text).unwrap()
-    });
-    let (deadline, mut failure) = (Instant::now() + trial.target.timeout, None);
-    while !running.is_empty() && failure.is_none() {
-        std::thread::sleep(Duration::from_millis(2));
-        running.retain_mut(|(rank, child)| {
-            let Some(status) = child.try_wait().unwrap() else { return true };
-            coordinator.rank_exited(*rank);
-            if !status.success() && (Some(*rank) != trial.case.victim || status.code().is_some()) {
-                failure.get_or_insert(format!("rank {rank} ended with {status}"));
-            }
-            false
-        });
-        if Instant::now() > deadline {
-            failure.get_or_insert(format!("it hung for {:?}", trial.target.timeout));
-        }
+    match failures.join("; ") {
+        failures if failures.is_empty() => Ok(()),
+        failures if start.elapsed() >= timeout => Err(format!("hung for {timeout:?}: {failures}")),
+        failures => Err(failures),
     }
-    for (_, mut child) in running {
-        child.kill().and_then(|()| child.wait()).unwrap();
-    }
-    let output = output.join().unwrap();
-    failure.map_or(Ok(()), |failure| Err(format!("{failure}\n{output}")))
+}
+
+/// This program, even if a build has replaced its file.
+const PROGRAM: &str = "/proc/self/exe";
+
+fn launch(Trial { name, target, case, .. }: &Trial) -> Vec<String> {
+    let mut launch = Launch::new(target.settings(case), PROGRAM);
+    launch.environment.push((TRIAL.into(), name.into()));
+    // Trials run side by side, and would all be bound to the first cores.
+    launch.binding = Binding::None;
+    launch.keep_going = case.victim.is_some();
+    let mut failures = Vec::new();
+    let note = |notice| match notice {
+        Notice::Deserted(_) if case.victim.is_some() => {}
+        Notice::Failed(rank, Ending::Killed(nix::libc::SIGKILL)) if case.victim == Some(rank) => {}
+        notice => failures.push(notice.to_string()),
+    };
+    launch.run(note).unwrap();
+    failures
+}
+
+fn start_bare(Trial { name, target, case, .. }: &Trial) -> Vec<String> {
+    let settings = target.settings(case).to_environment();
+    let status = Command::new(PROGRAM).env(TRIAL, name).envs(settings).status().unwrap();
+    Vec::from_iter((!status.success()).then(|| format!("the process ended with {status}")))
 }

@@ -1,11 +1,37 @@
 //! The cases, by topic. One that pins down a row of the table of faults starts with that row.
 
+mod collectives;
+mod costs;
+mod deaths;
+mod flush;
+mod huge;
+mod jobs;
+mod memory;
+mod pressure;
+mod protection;
+mod random;
+mod sends;
 mod transfers;
+mod waiting;
 
 use crate::case::Case;
 
 pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
-    vec![("transfers", transfers::cases())]
+    vec![
+        ("transfers", transfers::cases()),
+        ("sends", sends::cases()),
+        ("flush", flush::cases()),
+        ("protection", protection::cases()),
+        ("memory", memory::cases()),
+        ("pressure", pressure::cases()),
+        ("random", random::cases()),
+        ("collectives", collectives::cases()),
+        ("waiting", waiting::cases()),
+        ("jobs", jobs::cases()),
+        ("deaths", deaths::cases()),
+        ("costs", costs::cases()),
+        ("huge", huge::cases()),
+    ]
 }
 
 /// What nearly every case uses.

@@ -15,11 +15,6 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// What an event says, apart from its kind and status.
-fn fields(event: Event) -> (Rank, u64, BufferId, u64, u64) {
-    (event.peer, event.tag, event.buffer, event.offset, event.len)
-}
-
 fn a_put_changes_its_range_alone_and_both_ends_hear(m: &Member) {
     for (round, len) in LENGTHS.into_iter().enumerate() {
         let (window, ids) = m.windows(len + 64);
