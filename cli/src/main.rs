@@ -3,6 +3,8 @@
 //! Each subcommand is a module with an `Args` and a `main`. Print with `writeln!` and `?`, so that
 //! a closed pipe ends the command quietly.
 
+mod bench;
+mod info;
 mod job;
 mod run;
 mod variables;
@@ -24,6 +26,10 @@ struct Cli {
 enum Command {
     /// Run a program as the ranks of a job
     Run(run::Args),
+    /// Measure latency, bandwidth, message rate and halo exchange
+    Bench(bench::Args),
+    /// Show cards, their links and their counters
+    Info(info::Args),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +37,8 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&grammar.get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Bench(args) => bench::main(args),
+        Command::Info(args) => info::main(args),
     };
     outcome.unwrap_or_else(|error| {
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());

@@ -10,6 +10,10 @@ const WITHOUT_FLAG: &[&str] = &[settings::JOB, settings::RANK];
 pub fn check(grammar: Command) -> Command {
     let mut known = WITHOUT_FLAG.iter().map(|name| name.to_string()).collect();
     let grammar = visit(grammar, &mut known);
+    // A rank's launcher has warned already.
+    if std::env::var_os(settings::JOB).is_some() {
+        return grammar;
+    }
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy().into_owned();
         let capitals = name.to_ascii_uppercase();

@@ -14,15 +14,19 @@
 mod binding;
 mod family;
 mod keeper;
+mod membership;
 mod spawn;
 mod supervisor;
 mod verdict;
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use crate::{Result, Settings};
 pub use binding::Binding;
 pub use keeper::Keeper;
+pub use membership::Membership;
 use supervisor::Supervisor;
 pub use verdict::{Ending, Notice};
 
@@ -38,6 +42,8 @@ pub struct Launch {
     pub args: Vec<OsString>,
     /// Variables to add to each rank's environment.
     pub environment: Vec<(OsString, OsString)>,
+    /// Where the ranks' standard output goes instead.
+    pub output: Option<Arc<OwnedFd>>,
     /// Which CPUs each rank may run on.
     pub binding: Binding,
     /// Whether the other ranks live on when one fails.
@@ -52,6 +58,7 @@ impl Launch {
             program: program.into(),
             args: Vec::new(),
             environment: Vec::new(),
+            output: None,
             binding: Binding::default(),
             keep_going: false,
         }

@@ -51,6 +51,9 @@ impl<'a> Spawner<'a> {
         if rank != Rank(0) {
             command.stdin(Stdio::null());
         }
+        if let Some(output) = &self.launch.output {
+            command.stdout(output.try_clone().map_err(Error::during("pass on the output"))?);
+        }
         if let Some(group) = self.keeper.and_then(|keeper| keeper.group) {
             command.process_group(group.as_raw());
         }

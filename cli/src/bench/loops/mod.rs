@@ -1,0 +1,19 @@
+//! The benchmarks. To add one, write its file, declare it and list it here.
+
+mod bandwidth;
+mod halo;
+mod pair;
+mod pingpong;
+mod rate;
+
+use anyhow::{Context, Result};
+
+use super::benchmark::Benchmark;
+
+pub const ALL: &[&Benchmark] =
+    &[&pingpong::BENCHMARK, &bandwidth::BENCHMARK, &rate::BENCHMARK, &halo::BENCHMARK];
+
+pub fn named(name: &str) -> Result<&'static Benchmark> {
+    let known = ALL.iter().find(|known| known.name.eq_ignore_ascii_case(name));
+    known.copied().with_context(|| format!("there is no benchmark `{name}`"))
+}

@@ -1,0 +1,171 @@
+//! `toroid bench`. It starts itself as the ranks of a job, which send their figures up a pipe.
+//!
+//! The measuring is in `loops`, and knows nothing of the printing, which is in `report`.
+
+mod benchmark;
+mod loops;
+mod mailbox;
+mod rank;
+mod report;
+mod sizes;
+mod stopwatch;
+
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use toroid_rdma::launch::{Keeper, Launch, Notice};
+use toroid_rdma::{Rank, Torus};
+
+use crate::job::{Machine, Shape};
+use benchmark::{Benchmark, Scale};
+use mailbox::Memory;
+use rank::{Message, Plan};
+use report::Report;
+use sizes::Sizes;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: pingpong bandwidth rate halo]
+    #[arg(value_name = "BENCHMARK", value_parser = names(), ignore_case = true)]
+    benchmarks: Vec<String>,
+    /// Message sizes in bytes: a list such as 8,4K,1M, or a doubling range such as 1:64K
+    #[arg(long, value_name = "LIST")]
+    sizes: Option<Sizes>,
+    /// Edges L of each rank's lattice, written like the sizes
+    #[arg(long, value_name = "LIST")]
+    edges: Option<Sizes>,
+    /// Where the messages live
+    #[arg(long, value_enum, default_value = "alloc", ignore_case = true)]
+    memory: Memory,
+    /// How long to take samples for each figure
+    #[arg(long, default_value = "100ms", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// Print JSON instead of tables
+    #[arg(long)]
+    json: bool,
+    /// Also draw the figures, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    machine: Machine,
+    /// Be one of the ranks.
+    #[arg(long, hide = true)]
+    plan: Option<String>,
+}
+
+fn names() -> PossibleValuesParser {
+    loops::ALL.iter().map(|known| PossibleValue::new(known.name).help(known.title)).into()
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(plan) = &args.plan {
+        return rank::main(&serde_json::from_str(plan)?);
+    }
+    let jobs = args.jobs()?;
+    args.plot.as_deref().map(report::check_plot_path).transpose()?;
+    let keeper = Keeper::enter()?;
+    let rows = jobs.iter().map(|job| job.plan.sizes.len()).sum();
+    let mut report = Report::new(args.json, rows);
+    for job in jobs {
+        let status = job.run(&keeper, &mut report)?;
+        if status != 0 {
+            return Ok(status.into());
+        }
+    }
+    report.finish(args.plot.as_deref())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn jobs(&self) -> Result<Vec<Job>> {
+        let chosen: Vec<_> = match &self.benchmarks[..] {
+            [] => loops::ALL.iter().copied().filter(|known| known.by_default).collect(),
+            names => names.iter().map(|name| loops::named(name)).collect::<Result<_>>()?,
+        };
+        for scale in [Scale::Bytes, Scale::Edge] {
+            let (flag, given) = self.sizes_on(scale);
+            let is_used = chosen.iter().any(|benchmark| benchmark.scale == scale);
+            ensure!(is_used || given.is_none(), "{} does not take {flag}", chosen[0].name);
+        }
+        chosen.into_iter().map(|benchmark| self.job(benchmark)).collect()
+    }
+
+    fn sizes_on(&self, scale: Scale) -> (&str, Option<&Sizes>) {
+        match scale {
+            Scale::Bytes => ("--sizes", self.sizes.as_ref()),
+            Scale::Edge => ("--edges", self.edges.as_ref()),
+        }
+    }
+
+    fn job(&self, benchmark: &'static Benchmark) -> Result<Job> {
+        let Benchmark { name, fewest_ranks, largest, .. } = *benchmark;
+        let (flag, given) = self.sizes_on(benchmark.scale);
+        let Sizes(sizes) = given.cloned().map_or_else(|| benchmark.sizes.parse(), Ok)?;
+        let last = sizes[sizes.len() - 1];
+        ensure!(last <= largest, "{name} takes {flag} up to {largest}, and {last} is more");
+        let layout = self.shape.layout_or(Torus::new([2, 1, 1])?)?;
+        ensure!(layout.size() >= fewest_ranks, "{name} needs at least {fewest_ranks} ranks");
+
+        let plan = Plan { name: name.into(), sizes, memory: self.memory, time: self.time };
+        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        let mut launch = self.machine.launch(layout, program)?;
+        launch.args = vec!["bench".into(), "--plan".into(), serde_json::to_string(&plan)?.into()];
+        Ok(Job { benchmark, plan, launch })
+    }
+}
+
+struct Job {
+    benchmark: &'static Benchmark,
+    plan: Plan,
+    launch: Launch,
+}
+
+impl Job {
+    /// Returns the job's exit status, having said why if it is not 0.
+    fn run(self, keeper: &Keeper, report: &mut Report) -> Result<u8> {
+        let Job { benchmark, plan, mut launch } = self;
+        let settings = launch.settings.clone();
+        let (messages, output) = io::pipe()?;
+        launch.output = Some(Arc::new(output.into()));
+        let listen = || -> Result<Vec<(Rank, String)>> {
+            let mut failures = Vec::new();
+            for line in BufReader::new(messages).lines() {
+                match serde_json::from_str(&line?)? {
+                    Message::Ready { modelled } => {
+                        report.begin(benchmark, &settings, plan.memory, modelled)?
+                    }
+                    Message::Row(size, figures) => report.row(size, figures)?,
+                    Message::Failure(rank, cause) => failures.push((Rank(rank), cause)),
+                }
+            }
+            Ok(failures)
+        };
+        let mut notices = Vec::new();
+        let (status, failures) = std::thread::scope(|scope| {
+            let listener = scope.spawn(listen);
+            let status = launch.run_under(keeper, |notice| notices.push(notice));
+            // It holds the pipe open.
+            drop(launch);
+            (status, listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        // If the listener gave up, the ranks only failed for want of it.
+        let failures = failures?;
+        for notice in notices {
+            let (Notice::Failed(rank, _) | Notice::Deserted(rank)) = notice;
+            report.abandon();
+            let name = benchmark.name;
+            match failures.iter().find(|(failed, _)| *failed == rank) {
+                Some((_, cause)) => crate::complain(format_args!("{name}: rank {rank}: {cause}")),
+                None => crate::complain(format_args!("{name}: {notice}")),
+            }
+        }
+        Ok(status?)
+    }
+}

@@ -1,0 +1,54 @@
+//! The life of a benchmark's rank, and what passes between it and the command that started it.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use toroid_rdma::{Endpoint, Rank, settings};
+
+use super::benchmark::Trial;
+use super::loops;
+use super::mailbox::Memory;
+
+/// What the ranks are to measure.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub name: String,
+    pub sizes: Vec<usize>,
+    pub memory: Memory,
+    pub time: Duration,
+}
+
+/// A line of a rank's output. Only failures come from ranks other than 0.
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    Ready { modelled: bool },
+    Row(usize, Vec<f64>),
+    Failure(u32, String),
+}
+
+pub fn main(plan: &Plan) -> Result<ExitCode> {
+    let Err(error) = measure(plan) else { return Ok(ExitCode::SUCCESS) };
+    let rank = std::env::var(settings::RANK)?.parse()?;
+    // With nobody listening, the status still says that the job must end.
+    let _ = send(&Message::Failure(rank, format!("{error:#}")));
+    Ok(ExitCode::FAILURE)
+}
+
+fn measure(plan: &Plan) -> Result<()> {
+    let benchmark = loops::named(&plan.name)?;
+    let endpoint = Endpoint::init()?;
+    let report = |message| if endpoint.rank() == Rank(0) { send(&message) } else { Ok(()) };
+    report(Message::Ready { modelled: endpoint.card_report().capabilities.modelled() })?;
+    let trial = Trial { endpoint: &endpoint, memory: plan.memory, time: plan.time };
+    for &size in &plan.sizes {
+        report(Message::Row(size, (benchmark.measure)(&trial, size)?))?;
+    }
+    Ok(endpoint.finalize()?)
+}
+
+fn send(message: &Message) -> Result<()> {
+    Ok(io::stdout().write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}

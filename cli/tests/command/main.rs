@@ -1,0 +1,8 @@
+//! The `toroid` command, as a user runs it.
+
+mod bench;
+mod endings;
+mod info;
+mod run;
+mod signals;
+mod support;
