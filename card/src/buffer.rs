@@ -30,10 +30,10 @@ impl BufferKind {
     /// Whether a peer may touch `len` bytes at `offset` in a buffer of this kind and `size`.
     #[inline(always)]
     pub fn admits(self, size: u64, offset: u64, len: u64, access: Access) -> Result<(), Status> {
-        match (self, access) {
-            (BufferKind::ReadWrite, _) | (BufferKind::ReadOnly, Access::Read) => {}
-            (BufferKind::ReadOnly, Access::Write) => return Err(Status::Access),
-            (BufferKind::Invalid | BufferKind::Receive, _) => return Err(Status::Stale),
+        let read_only = self == BufferKind::ReadOnly;
+        if self != BufferKind::ReadWrite && !(read_only && access == Access::Read) {
+            std::hint::cold_path();
+            return Err(if read_only { Status::Access } else { Status::Stale });
         }
         match offset.checked_add(len) {
             Some(end) if end <= size => Ok(()),

@@ -1,6 +1,6 @@
 //! Descriptors: what the host asks of a context.
 
-use crate::inline::Inline;
+use crate::inline::{self, Inline};
 use crate::{BufferKey, BufferKind, Iova};
 
 codes! {
@@ -84,7 +84,7 @@ word! {
         resume: bool = 1,
         /// The payload is in `data`. For `Put` and `Send`.
         inline: bool = 1,
-        /// The length of an inline payload, 0 to `INLINE_BYTES`.
+        /// The length of an inline payload. More than `INLINE_BYTES` means `INLINE_BYTES`.
         inline_len: u8 = 8,
         /// Raise a `Completed` event on success too.
         signal: bool = 1,
@@ -137,7 +137,7 @@ impl Descriptor {
     /// How many bytes it moves or exposes.
     #[inline(always)]
     pub const fn length(&self) -> u64 {
-        if self.control.inline() { self.control.inline_len() as u64 } else { self.data[1] }
+        if self.control.inline() { inline::length(self.control.inline_len()) } else { self.data[1] }
     }
 }
 

@@ -8,6 +8,12 @@ use crate::host::INLINE_BYTES;
 /// Up to [`INLINE_BYTES`] bytes, first byte lowest, zero beyond their length.
 pub type Inline = [u64; INLINE_BYTES / 8];
 
+/// The length that an `inline_len` field stands for.
+#[inline(always)]
+pub const fn length(field: u8) -> u64 {
+    if (field as usize) < INLINE_BYTES { field as u64 } else { INLINE_BYTES as u64 }
+}
+
 /// Reads `len` bytes and no more.
 ///
 /// # Safety
@@ -32,7 +38,8 @@ pub unsafe fn load(from: *const u8, len: usize) -> Inline {
         }
     };
     match len {
-        ..=8 => [word(0), 0, 0, 0],
+        8 => [word(0), 0, 0, 0],
+        ..8 => [word(0), 0, 0, 0],
         9..=16 => [word(0), word(8), 0, 0],
         17..=24 => [word(0), word(8), word(16), 0],
         _ => [word(0), word(8), word(16), word(24)],
@@ -65,6 +72,9 @@ pub unsafe fn store(to: *mut u8, words: Inline, len: usize) {
             }
         }
     };
+    if len == 8 {
+        return put(0, words[0]);
+    }
     put(0, words[0]);
     if len > 8 {
         put(8, words[1]);

@@ -1,6 +1,6 @@
 //! Packets: what two contexts say to each other, over a network that keeps each class in order.
 
-use crate::inline::Inline;
+use crate::inline::{self, Inline};
 use crate::{BufferKey, Status};
 
 /// Requests and replies never share a queue or a virtual channel, so a reply can always drain.
@@ -100,7 +100,7 @@ impl Packet {
     /// The length of the whole transfer.
     #[inline(always)]
     pub const fn total(&self) -> u64 {
-        if self.control.inline() { self.control.inline_len() as u64 } else { self.data[0] }
+        if self.control.inline() { inline::length(self.control.inline_len()) } else { self.data[0] }
     }
 
     /// Where in the transfer this packet's bytes belong.

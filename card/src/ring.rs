@@ -2,6 +2,7 @@
 //!
 //! Descriptor rings, event rings and the model's cables all use it.
 
+use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -33,8 +34,8 @@ pub trait RingMemory {
 
     /// Reads an entry that has been published.
     #[inline(always)]
-    fn load_body(&self, slot: usize) -> Entry {
-        std::array::from_fn(|word| self.load(slot, word))
+    fn load_body(&self, slot: usize) -> impl Borrow<Entry> {
+        std::array::from_fn::<_, 8, _>(|word| self.load(slot, word))
     }
 
     /// An `Acquire` or `Release` fence against the other end, which may be a device.
@@ -51,24 +52,27 @@ pub trait RingMemory {
 #[derive(Debug)]
 struct Cursor {
     count: u64,
-    entries: u64,
+    slot: usize,
+    /// 1 on the first lap, so that zeroed memory is an empty ring.
+    phase: u64,
+    entries: usize,
 }
 
 impl Cursor {
     fn new(entries: usize) -> Cursor {
         assert!(entries.is_power_of_two() && entries <= MAX_RING_ENTRIES);
-        Cursor { count: ORIGIN, entries: entries as u64 }
+        Cursor { count: ORIGIN, slot: 0, phase: 1, entries }
     }
 
     #[inline(always)]
-    fn slot(&self) -> usize {
-        (self.count & (self.entries - 1)) as usize
-    }
-
-    /// 1 on the first lap, so that zeroed memory is an empty ring.
-    #[inline(always)]
-    fn phase(&self) -> u64 {
-        u64::from(self.count & self.entries == 0)
+    fn advance(&mut self) -> u64 {
+        self.count = self.count.wrapping_add(1);
+        self.slot += 1;
+        if self.slot == self.entries {
+            std::hint::cold_path();
+            (self.slot, self.phase) = (0, self.phase ^ 1);
+        }
+        self.count
     }
 }
 
@@ -88,16 +92,18 @@ impl<M: RingMemory> Producer<M> {
     /// Unless `entries` is a power of two up to [`MAX_RING_ENTRIES`].
     pub fn new(memory: M, entries: usize) -> Self {
         let cursor = Cursor::new(entries);
-        Producer { memory, full_at: cursor.count.wrapping_add(cursor.entries), cursor }
+        Producer { memory, full_at: cursor.count.wrapping_add(entries as u64), cursor }
     }
 
     /// Whether [`push`](Self::push) may be called. Reads the consumer's count only when it must.
     #[inline(always)]
     pub fn has_room(&mut self) -> bool {
-        if self.cursor.count == self.full_at {
-            self.full_at = self.memory.load_consumed().wrapping_add(self.cursor.entries);
-            self.memory.fence(Ordering::Acquire);
+        if self.cursor.count != self.full_at {
+            return true;
         }
+        std::hint::cold_path();
+        self.full_at = self.memory.load_consumed().wrapping_add(self.cursor.entries as u64);
+        self.memory.fence(Ordering::Acquire);
         self.cursor.count != self.full_at
     }
 
@@ -105,11 +111,11 @@ impl<M: RingMemory> Producer<M> {
     #[inline(always)]
     pub fn push(&mut self, entry: Entry) {
         debug_assert!(self.cursor.count != self.full_at && entry[0] & 1 == 0);
-        let (slot, phase) = (self.cursor.slot(), self.cursor.phase());
-        self.cursor.count = self.cursor.count.wrapping_add(1);
+        let (slot, phase) = (self.cursor.slot, self.cursor.phase);
         self.memory.store_body(slot, &entry);
         self.memory.fence(Ordering::Release);
         self.memory.store(slot, 0, entry[0] | phase);
+        self.cursor.advance();
     }
 
     /// Entries pushed, counted from [`ORIGIN`].
@@ -118,10 +124,10 @@ impl<M: RingMemory> Producer<M> {
         self.cursor.count
     }
 
-    /// The memory, and the slot in it that the next entry will take.
+    /// The memory, and the slot in it of the entry that is so many after the next.
     #[inline(always)]
-    pub fn next_slot(&self) -> (&M, usize) {
-        (&self.memory, self.cursor.slot())
+    pub fn slot_ahead(&self, entries: usize) -> (&M, usize) {
+        (&self.memory, (self.cursor.slot + entries) & (self.cursor.entries - 1))
     }
 }
 
@@ -138,32 +144,41 @@ impl<M: RingMemory> Consumer<M> {
         Consumer { memory, cursor: Cursor::new(entries) }
     }
 
+    /// The first word of the oldest entry, phase bit and all, if there is one.
+    #[inline(always)]
+    pub fn first_word(&self) -> Option<u64> {
+        let first = self.memory.load(self.cursor.slot, 0);
+        ((first ^ self.cursor.phase) & 1 == 0).then_some(first)
+    }
+
     /// Whether an entry is waiting.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.memory.load(self.cursor.slot(), 0) & 1 == self.cursor.phase()
+        self.first_word().is_some()
     }
 
-    /// The oldest entry, with its phase bit clear. It stays in the ring.
+    /// The oldest entry, phase bit and all, in place if the memory allows.
+    #[inline(always)]
+    pub fn front(&self) -> Option<impl Borrow<Entry>> {
+        self.first_word()?;
+        self.memory.fence(Ordering::Acquire);
+        Some(self.memory.load_body(self.cursor.slot))
+    }
+
+    /// A copy of the oldest entry, with its phase bit clear. It stays in the ring.
     #[inline(always)]
     pub fn peek(&self) -> Option<Entry> {
-        let slot = self.cursor.slot();
-        let first = self.memory.load(slot, 0);
-        if first & 1 != self.cursor.phase() {
-            return None;
-        }
-        self.memory.fence(Ordering::Acquire);
-        let mut entry = self.memory.load_body(slot);
-        entry[0] = first & !1;
+        let mut entry = *self.front()?.borrow();
+        entry[0] &= !1;
         Some(entry)
     }
 
     /// Gives the slot of the entry that [`peek`](Self::peek) returned back to the producer.
     #[inline(always)]
     pub fn advance(&mut self) {
-        self.cursor.count = self.cursor.count.wrapping_add(1);
+        let count = self.cursor.advance();
         self.memory.fence(Ordering::Release);
-        self.memory.store_consumed(self.cursor.count);
+        self.memory.store_consumed(count);
     }
 
     /// Takes the oldest entry.
@@ -242,10 +257,10 @@ impl RingMemory for Mapped {
     }
 
     #[inline(always)]
-    fn load_body(&self, slot: usize) -> Entry {
-        // SAFETY: the phase bit gave this end the slot, so nothing writes it meanwhile. A plain
-        // read lets the compiler drop the words that the caller ignores.
-        unsafe { self.entries.add(slot).cast().read() }
+    fn load_body(&self, slot: usize) -> impl Borrow<Entry> {
+        // SAFETY: the phase bit gave this end the slot, so nothing writes it meanwhile. A
+        // reference lets the compiler read each word where it is needed, or not at all.
+        unsafe { self.entries.add(slot).cast::<Entry>().as_ref() }
     }
 
     #[inline(always)]

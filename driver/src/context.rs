@@ -1,5 +1,6 @@
 //! One context: posting descriptors, taking events, and arming interrupts.
 
+use toroid_card::event::EventControl;
 use toroid_card::host::{ORIGIN, PEER_WINDOW};
 use toroid_card::registers::{ContextState, Vector, context};
 use toroid_card::ring::{Consumer, Mapped, Producer, reached};
@@ -122,25 +123,44 @@ impl<C: ContextBus> Context<C> {
     /// How many more descriptors a peer's queue may take now.
     #[inline(always)]
     pub fn room(&self, queue: &Queue) -> u64 {
-        PEER_WINDOW - queue.posted.wrapping_sub(self.memory.count(queue.retired_at))
+        PEER_WINDOW - queue.posted.wrapping_sub(self.retired(queue))
+    }
+
+    /// The mark up to which the queue has retired.
+    #[inline(always)]
+    pub fn retired(&self, queue: &Queue) -> u64 {
+        self.memory.count(queue.retired_at)
     }
 
     /// Whether the queue's descriptors up to `mark` have retired. Their events are then in the ring.
     #[inline(always)]
     pub fn has_retired(&self, queue: &Queue, mark: u64) -> bool {
-        reached(self.memory.count(queue.retired_at), mark)
+        reached(self.retired(queue), mark)
     }
 
-    /// Writes a descriptor and rings the doorbell. A peer's queue must have [`room`](Self::room).
+    /// Whether the descriptor ring has room.
     #[inline(always)]
-    pub fn post(&mut self, queue: &mut Queue, descriptor: Descriptor) -> Result<(), DriverError> {
-        if !self.descriptors.has_room() {
-            self.await_fetch()?;
-        }
+    pub fn can_post(&mut self) -> bool {
+        self.descriptors.has_room()
+    }
+
+    /// Writes a descriptor and rings the doorbell. The ring must have room, and a peer's queue must
+    /// have [`room`](Self::room).
+    #[inline(always)]
+    pub fn post_now(&mut self, queue: &mut Queue, descriptor: Descriptor) {
         queue.posted = queue.posted.wrapping_add(1);
         self.descriptors.push(transmute!(descriptor));
         barrier::before_register_write();
         self.bus.write(context::DOORBELL, self.descriptors.count());
+    }
+
+    /// [`post_now`](Self::post_now), once the ring has room.
+    #[inline(always)]
+    pub fn post(&mut self, queue: &mut Queue, descriptor: Descriptor) -> Result<(), DriverError> {
+        if !self.can_post() {
+            self.await_fetch()?;
+        }
+        self.post_now(queue, descriptor);
         Ok(())
     }
 
@@ -149,6 +169,12 @@ impl<C: ContextBus> Context<C> {
     fn await_fetch(&mut self) -> Result<(), DriverError> {
         settle("fetch its descriptors", || Ok(self.descriptors.has_room()))
             .or_else(|stuck| state(&mut self.bus).and(Err(stuck)))
+    }
+
+    /// The first word of the oldest event.
+    #[inline(always)]
+    pub fn next_event_control(&self) -> Option<EventControl> {
+        self.events.first_word().map(EventControl::from)
     }
 
     /// Takes the oldest event.

@@ -13,6 +13,7 @@ mod card;
 mod counters;
 mod engine;
 mod host;
+mod prefetch;
 mod wire;
 
 pub use card::{CardRegisters, MODEL_CONTEXTS};

@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 
 use toroid_card::bus::Sweep;
 use toroid_card::host::PeerEntry;
+use toroid_card::packet::PacketControl;
 use toroid_card::{BufferKey, BufferKind, Class, Packet, Status};
 
 use crate::Backing;
@@ -88,6 +89,12 @@ pub trait Link {
 
     /// Whether a packet of the class has arrived.
     fn is_ready(&self, class: Class) -> bool;
+
+    /// The first word of the oldest request, for a quick look. Its `phase` means nothing.
+    #[inline(always)]
+    fn next_request(&mut self) -> Option<PacketControl> {
+        self.peek(Class::Request).map(|(packet, _)| packet.control)
+    }
 
     /// The oldest packet of the class, and its payload, which is readable for
     /// [`payload_len`](Packet::payload_len) bytes until [`consume`](Self::consume).

@@ -81,20 +81,28 @@ impl<T> Biased<T> {
         }
     }
 
+    /// Locks it, if that costs the calling thread nothing.
     #[inline(always)]
-    pub fn lock(&self) -> Guard<'_, T> {
+    pub fn lock_if_favoured(&self) -> Option<Guard<'_, T>> {
         let number = self.favoured.load(Relaxed);
         let seat = &self.seats[usize::from(number)];
         if seat.thread.load(Relaxed) == this_thread() {
             seat.busy.store(true, Relaxed);
             compiler_fence(SeqCst);
             if self.favoured.load(Acquire) == number {
-                return Guard { lock: self, seat: Some(seat), one_thread: PhantomData };
+                return Some(Guard { lock: self, seat: Some(seat), one_thread: PhantomData });
             }
             seat.busy.store(false, Release);
         }
-        self.enter_by_door(this_thread());
-        Guard { lock: self, seat: None, one_thread: PhantomData }
+        None
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.lock_if_favoured().unwrap_or_else(|| {
+            self.enter_by_door(this_thread());
+            Guard { lock: self, seat: None, one_thread: PhantomData }
+        })
     }
 
     /// Locks it for a thread that should never be favoured.

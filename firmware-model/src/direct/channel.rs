@@ -9,8 +9,14 @@ use toroid_card::host::ORIGIN;
 use toroid_card::ring::{Consumer, Mapped, Producer, reached};
 use zerocopy::transmute;
 
+use crate::prefetch;
+
 /// The entries in a ring of headers.
 pub(super) const PACKETS: usize = 256;
+
+/// Stores leave the CPU in order, so a header whose line must first be fetched holds up all that
+/// follow. Lines are claimed this far ahead, beyond what the receiver's CPU prefetches.
+const CLAIM_AHEAD: usize = 8;
 
 const LINE: u64 = 64;
 
@@ -110,9 +116,17 @@ impl Sender {
     #[inline(always)]
     pub fn send(&mut self, packet: Packet) {
         self.headers.push(transmute!(packet));
+        self.claim(CLAIM_AHEAD);
         if packet.payload_len() > 0 {
             self.payload.position = self.payload.place(packet.payload_len()).1;
         }
+    }
+
+    /// Starts to take over the cache line of the header that is so many after the next.
+    #[inline(always)]
+    pub fn claim(&self, ahead: usize) {
+        let (memory, slot) = self.headers.slot_ahead(ahead);
+        prefetch::for_writing(memory.address(slot));
     }
 
     /// How many packets the receiver has taken.
@@ -138,6 +152,11 @@ impl Receiver {
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
         self.headers.is_ready()
+    }
+
+    #[inline(always)]
+    pub fn first_word(&self) -> Option<u64> {
+        self.headers.first_word()
     }
 
     #[inline(always)]

@@ -32,10 +32,27 @@ pub(super) struct Listing {
 
 /// What a visitor learns of a buffer.
 pub(super) struct Found {
+    pub seal: Seal,
     pub kind: BufferKind,
     pub len: u64,
     /// Its memfd, as [`file_word`] gives it, and its offset there.
     pub shared: Option<(u64, u64)>,
+}
+
+/// Shows cheaply that a listing has not changed since it was read.
+#[derive(Clone, Copy)]
+pub(super) struct Seal {
+    word: NonNull<AtomicU64>,
+    state: u64,
+}
+
+impl Seal {
+    /// The directory must still exist, and the caller's occupancy word hold the key.
+    #[inline(always)]
+    pub fn is_intact(&self) -> bool {
+        // SAFETY: the word is in a directory's listing.
+        unsafe { self.word.as_ref() }.load(Acquire) == self.state
+    }
 }
 
 fn file_word(backing: Backing) -> u64 {
@@ -95,6 +112,7 @@ impl Directory {
             [&listing.len, &listing.offset, &listing.file].map(|field| field.load(Relaxed));
         fence(Acquire);
         (describes(state, key) && listing.state.load(Relaxed) == state).then(|| Found {
+            seal: Seal { word: (&listing.state).into(), state },
             kind: BufferKind::from_bits((state & KIND) as u8),
             len,
             shared: (state & SHARED != 0).then_some((file, offset)),

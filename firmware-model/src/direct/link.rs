@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
 use std::time::{Duration, Instant};
 
+use toroid_card::packet::PacketControl;
 use toroid_card::registers::Vector;
 use toroid_card::{BufferKey, BufferKind, Class, Packet, Port, Status};
 
 use super::Layout;
 use super::channel::{Receiver, Sender};
-use super::directory::{Directory, file_parts};
+use super::directory::{Directory, Seal, file_parts};
 use crate::process::{FileAddress, Panel, SharedMemory, Signals};
 use crate::{Link, LinkCounters, Remote};
 
@@ -30,7 +31,9 @@ struct Far {
     signals: NonNull<Signals>,
     directory: Directory,
     occupancy: NonNull<AtomicU64>,
-    /// The peer's memfds that have been visited, the latest first.
+    /// The buffer last entered.
+    latest: Option<(BufferKey, Seal, Remote)>,
+    /// The peer's memfds that have been visited.
     files: Vec<(u64, SharedMemory)>,
     panel: Arc<Panel>,
 }
@@ -40,6 +43,8 @@ pub struct DirectLink {
     receivers: [Receiver; 2],
     /// What a peer sent before it died is still delivered, so the near half stands alone.
     far: Result<Far, Status>,
+    /// A packet has been sent since the last request came.
+    spoke_last: bool,
     counters: NonNull<LinkCounters>,
     peer_occupancy: NonNull<AtomicU64>,
     /// The packets that had moved when the engine began to wait, and since when; `None` once the
@@ -67,6 +72,7 @@ impl DirectLink {
                 signals: (&panel.header().signals).into(),
                 directory: layout.directory(&panel),
                 occupancy: layout.occupancy(&panel, near.index),
+                latest: None,
                 files: Vec::new(),
                 panel,
             });
@@ -76,6 +82,7 @@ impl DirectLink {
         DirectLink {
             receivers,
             far,
+            spoke_last: false,
             counters: (&links[port.map_or(links.len() - 1, Port::index)]).into(),
             peer_occupancy: layout.occupancy(&near.panel, peer),
             stall: (0, None),
@@ -103,27 +110,30 @@ impl Far {
         unsafe { self.occupancy.as_ref() }
     }
 
-    /// A memfd that cannot be mapped is no failure: the bytes go through the channel instead.
-    #[inline(always)]
-    fn file(&mut self, word: u64) -> Option<&SharedMemory> {
-        if self.files.first().is_none_or(|(latest, _)| *latest != word) {
-            self.bring_to_front(word)?;
-        }
-        self.files.first().map(|(_, memory)| memory)
+    #[inline(never)]
+    fn look_up(&mut self, key: BufferKey) -> Remote {
+        self.latest = None;
+        let Some(found) = self.directory.visit(key) else {
+            return Remote { kind: BufferKind::Invalid, len: 0, start: None };
+        };
+        let place = |(file, offset)| Some(self.file(file)?.at(offset as usize, found.len as usize));
+        let remote =
+            Remote { kind: found.kind, len: found.len, start: found.shared.and_then(place) };
+        self.latest = Some((key, found.seal, remote));
+        remote
     }
 
-    #[inline(never)]
-    fn bring_to_front(&mut self, word: u64) -> Option<()> {
+    /// A memfd that cannot be mapped is no failure: the bytes go through the channel instead.
+    fn file(&mut self, word: u64) -> Option<&SharedMemory> {
         if let Some(index) = self.files.iter().position(|(known, _)| *known == word) {
-            self.files.swap(0, index);
-            return Some(());
+            return Some(&self.files[index].1);
         }
         let (fd, inode) = file_parts(word);
         // The peer has closed whichever file had this descriptor before.
         self.files.retain(|(known, _)| file_parts(*known).0 != fd);
         let address = FileAddress { fd, inode, ..self.panel.address() };
-        self.files.insert(0, (word, SharedMemory::open(address).ok()?));
-        Some(())
+        self.files.push((word, SharedMemory::open(address).ok()?));
+        self.files.last().map(|(_, memory)| memory)
     }
 }
 
@@ -145,6 +155,7 @@ impl Link for DirectLink {
         let Ok(far) = &mut self.far else { return };
         far.senders[class as usize].send(packet);
         far.signals().raise_armed();
+        self.spoke_last = true;
         let carried = u64::from(packet.control.inline_len()) + packet.payload_len() as u64;
         self.counters().packets.add(1);
         self.counters().bytes.add(carried);
@@ -153,6 +164,19 @@ impl Link for DirectLink {
     #[inline(always)]
     fn is_ready(&self, class: Class) -> bool {
         self.receivers[class as usize].is_ready()
+    }
+
+    /// In a conversation this side speaks next. The peer is spinning on that slot, so taking it over
+    /// is slow, and is best done while the host is still reading the request.
+    #[inline(always)]
+    fn next_request(&mut self) -> Option<PacketControl> {
+        let control = self.receivers[Class::Request as usize].first_word()?;
+        if std::mem::take(&mut self.spoke_last)
+            && let Ok(far) = &self.far
+        {
+            far.senders[Class::Request as usize].claim(0);
+        }
+        Some(control.into())
     }
 
     #[inline(always)]
@@ -194,13 +218,10 @@ impl Link for DirectLink {
         let far = self.far.as_mut().ok()?;
         far.occupancy().store(key.into_bits(), Relaxed);
         compiler_fence(SeqCst);
-        let Some(found) = far.directory.visit(key) else {
-            return Some(Remote { kind: BufferKind::Invalid, len: 0, start: None });
-        };
-        let start = found.shared.and_then(|(file, offset)| {
-            Some(far.file(file)?.at(offset as usize, found.len as usize))
-        });
-        Some(Remote { kind: found.kind, len: found.len, start })
+        match far.latest {
+            Some((latest, seal, remote)) if latest == key && seal.is_intact() => Some(remote),
+            _ => Some(far.look_up(key)),
+        }
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use toroid_card::{Access, BufferKind, Descriptor, Iova, Opcode, Status};
+use toroid_card::{Access, BufferKind, Descriptor, Opcode, Status};
 
 use super::buffers::Buffer;
 use super::report::Retired;
@@ -16,14 +16,14 @@ struct Pending {
     contested: bool,
 }
 
-pub(super) struct Commands {
+pub(super) struct Commands<H: Host> {
     pending: VecDeque<Pending>,
-    retired: Retired,
+    retired: Retired<H>,
 }
 
-impl Commands {
-    pub fn new(count_address: Iova) -> Commands {
-        Commands { pending: VecDeque::new(), retired: Retired::new(count_address) }
+impl<H: Host> Commands<H> {
+    pub fn new(retired: Retired<H>) -> Self {
+        Commands { pending: VecDeque::new(), retired }
     }
 
     pub fn are_pending(&self) -> bool {
@@ -68,7 +68,12 @@ impl<H: Host, W: Wire> Running<H, W> {
                     break;
                 }
             }
-            if !self.commands.retired.retire(host, &mut self.shared.events, &descriptor, status) {
+            if !self.commands.retired.retire(
+                host,
+                &mut self.shared.events,
+                &(&descriptor).into(),
+                status,
+            ) {
                 break;
             }
             self.commands.pending.pop_front();

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 
 use toroid_card::event::EventControl;
-use toroid_card::host::{INLINE_BYTES, ORIGIN, PEER_WINDOW};
+use toroid_card::host::{ORIGIN, PEER_WINDOW};
 use toroid_card::packet::PacketControl;
 use toroid_card::ring::reached;
 use toroid_card::{
-    Access, Class, Descriptor, Event, EventKind, Iova, Opcode, Packet, PacketKind, Status, inline,
+    Access, Class, Descriptor, Event, EventKind, Opcode, Packet, PacketKind, Status, inline,
 };
 
 use super::lane::{Lane, NoRoom, store_payload};
-use super::report::Retired;
+use super::report::{Retired, Summary};
 use super::running::{Breakdown, Shared};
 use crate::{Host, Link};
 
@@ -25,7 +25,7 @@ const ANSWER_LOOKS: usize = 64;
 
 /// A descriptor that needs no more sending.
 struct Flight {
-    descriptor: Descriptor,
+    summary: Summary,
     /// It retires once this many requests are answered.
     number: u64,
     /// It is itself request `number`.
@@ -33,7 +33,7 @@ struct Flight {
     status: Status,
 }
 
-pub(super) struct Outgoing {
+pub(super) struct Outgoing<H: Host> {
     /// Descriptors that are not wholly sent.
     waiting: VecDeque<Descriptor>,
     /// How much of the first of those is.
@@ -46,11 +46,11 @@ pub(super) struct Outgoing {
     asked: u64,
     answered: u64,
     small_put_streak: u32,
-    retired: Retired,
+    retired: Retired<H>,
 }
 
-impl Outgoing {
-    pub fn new(count_address: Iova) -> Outgoing {
+impl<H: Host> Outgoing<H> {
+    pub fn new(retired: Retired<H>) -> Self {
         Outgoing {
             waiting: VecDeque::new(),
             position: 0,
@@ -60,7 +60,7 @@ impl Outgoing {
             asked: ORIGIN,
             answered: ORIGIN,
             small_put_streak: 0,
-            retired: Retired::new(count_address),
+            retired,
         }
     }
 
@@ -93,8 +93,8 @@ impl Outgoing {
         if asked {
             self.asked = self.sent;
         }
-        let (descriptor, number) = (*descriptor, self.sent);
-        self.flying.push_back(Flight { descriptor, number, numbered: true, status: Status::Ok });
+        let (summary, number) = (descriptor.into(), self.sent);
+        self.flying.push_back(Flight { summary, number, numbered: true, status: Status::Ok });
     }
 }
 
@@ -105,38 +105,35 @@ enum Shortcut {
     Closed,
 }
 
-impl<L: Link> Lane<L> {
+impl<H: Host, L: Link> Lane<H, L> {
+    /// Sends a descriptor if it is a put and nothing is in its way. Returns whether all of it went;
+    /// if not, it must be submitted.
     #[inline(always)]
-    pub fn submit<H: Host>(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        descriptor: Descriptor,
-    ) -> Result<(), Breakdown> {
-        if self.outgoing.is_transmitting() || !self.transmit(host, shared, &descriptor) {
-            self.hold(host, shared, descriptor)?;
-        }
-        host.counters().transfers.add(1);
-        host.counters().bytes.add(descriptor.length());
-        Ok(())
+    pub fn try_put(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
+        d.control == d.control.with_opcode(Opcode::Put)
+            && self.broken.is_none()
+            && !self.outgoing.is_transmitting()
+            && self.transmit_put(host, shared, d)
     }
 
-    #[inline(never)]
-    fn hold<H: Host>(
+    pub fn submit(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
-        descriptor: Descriptor,
+        d: &Descriptor,
     ) -> Result<(), Breakdown> {
+        if !self.outgoing.is_transmitting() && self.transmit(host, shared, d) {
+            return Ok(());
+        }
         if self.outgoing.waiting.len() + self.outgoing.flying.len() >= PEER_WINDOW as usize {
             return Err(Breakdown);
         }
-        self.outgoing.waiting.push_back(descriptor);
+        self.outgoing.waiting.push_back(*d);
         self.tend(host, shared);
         Ok(())
     }
 
-    pub fn transmit_waiting<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    pub fn transmit_waiting(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let before = (self.outgoing.waiting.len(), self.outgoing.position);
         while let Some(&descriptor) = self.outgoing.waiting.front()
             && self.transmit(host, shared, &descriptor)
@@ -146,31 +143,41 @@ impl<L: Link> Lane<L> {
         before != (self.outgoing.waiting.len(), self.outgoing.position)
     }
 
-    /// Sends as much of a descriptor as there is room for. Returns whether that was all of it.
     #[inline(always)]
-    fn transmit<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
-        let status = match (self.broken, d.control.opcode()) {
-            (Some(status), _) => status,
-            _ if usize::from(d.control.inline_len()) > INLINE_BYTES => Status::Unsupported,
-            (_, Opcode::Put) => match self.shortcut(host, shared, d, Access::Write) {
-                Shortcut::Ended(status) => status,
-                Shortcut::Later => return false,
-                Shortcut::Closed => return self.send_bytes(host, shared, d, PacketKind::Put),
-            },
-            _ => return self.transmit_other(host, shared, d),
-        };
-        self.finish(host, shared, d, status);
+    fn transmit_put(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
+        if !d.control.inline() {
+            return match self.outgoing.position {
+                0 => {
+                    self.outgoing.small_put_streak = 0;
+                    self.place_or_send(host, shared, d)
+                }
+                _ => self.send_fragments(host, shared, d, PacketKind::Put),
+            };
+        }
+        let outgoing = &mut self.outgoing;
+        if outgoing.small_put_streak == SMALL_PUT_STREAK || outgoing.awaits_answers() {
+            return self.send_inline(d, PacketKind::Put);
+        }
+        let awaited = d.control.notify() && !d.control.signal();
+        outgoing.small_put_streak = if awaited { outgoing.small_put_streak + 1 } else { 0 };
+        self.place_or_send(host, shared, d)
+    }
+
+    #[inline(always)]
+    fn place_or_send(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
+        match self.shortcut(host, shared, d, Access::Write) {
+            Shortcut::Ended(status) => self.finish(host, shared, d, status),
+            Shortcut::Later => return false,
+            Shortcut::Closed => return self.send_bytes(host, shared, d, PacketKind::Put),
+        }
         true
     }
 
-    #[inline(never)]
-    fn transmit_other<H: Host>(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        d: &Descriptor,
-    ) -> bool {
+    /// Sends as much of a descriptor as there is room for. Returns whether that was all of it.
+    fn transmit(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
         let status = match d.control.opcode() {
+            _ if let Some(status) = self.broken => status,
+            Opcode::Put => return self.transmit_put(host, shared, d),
             Opcode::Send => return self.send_bytes(host, shared, d, PacketKind::Send),
             Opcode::Message if self.try_send(Class::Request, request(d, PacketKind::Message)) => {
                 Status::Ok
@@ -199,25 +206,14 @@ impl<L: Link> Lane<L> {
 
     /// Copies straight into or out of the peer's memory, where the wire can reach that.
     #[inline(always)]
-    fn shortcut<H: Host>(
+    fn shortcut(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
         d: &Descriptor,
         access: Access,
     ) -> Shortcut {
-        let (control, len, outgoing) = (d.control, d.length(), &mut self.outgoing);
-        if control.inline() {
-            if outgoing.awaits_answers() || outgoing.small_put_streak == SMALL_PUT_STREAK {
-                return Shortcut::Closed;
-            }
-            let awaited = control.notify() && !control.signal();
-            outgoing.small_put_streak = if awaited { outgoing.small_put_streak + 1 } else { 0 };
-        } else if outgoing.position == 0 {
-            outgoing.small_put_streak = 0;
-        } else {
-            return Shortcut::Closed;
-        }
+        let (control, len) = (d.control, d.length());
         let Some(remote) = self.link.enter(d.key) else { return Shortcut::Closed };
         let mut moved = 0;
         let outcome = match (remote.kind.admits(remote.len, d.offset, len, access), remote.start) {
@@ -259,7 +255,7 @@ impl<L: Link> Lane<L> {
 
     /// Returns whether every request has been answered.
     #[cold]
-    fn await_answers<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    fn await_answers(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let looks = if self.outgoing.is_transmitting() { 0 } else { ANSWER_LOOKS };
         self.solicit();
         (0..looks).any(|_| {
@@ -269,40 +265,50 @@ impl<L: Link> Lane<L> {
         })
     }
 
-    #[inline(always)]
-    fn send_bytes<H: Host>(
+    #[inline(never)]
+    fn send_bytes(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
         d: &Descriptor,
         kind: PacketKind,
     ) -> bool {
-        let mut packet = request(d, kind);
-        let asked = self.outgoing.wants_answer(d);
-        packet.control.set_answer(asked);
-        if !d.control.inline() {
-            return self.send_fragments(host, shared, d, packet);
+        if d.control.inline() {
+            self.send_inline(d, kind)
+        } else {
+            self.send_fragments(host, shared, d, kind)
         }
-        packet.control = packet.control.with_inline(true).with_inline_len(d.control.inline_len());
+    }
+
+    #[inline(always)]
+    fn send_inline(&mut self, d: &Descriptor, kind: PacketKind) -> bool {
+        let (mut packet, asked) = (request(d, kind), self.outgoing.wants_answer(d));
+        packet.control = packet
+            .control
+            .with_answer(asked)
+            .with_inline(true)
+            .with_inline_len(d.control.inline_len());
         packet.data = d.data;
-        let sent = self.try_send(Class::Request, packet);
-        if sent {
-            self.outgoing.launched(d, asked);
-            if d.control.signal() {
-                self.outgoing.small_put_streak = 0;
-            }
+        if !self.try_send(Class::Request, packet) {
+            return false;
         }
-        sent
+        self.outgoing.launched(d, asked);
+        if d.control.signal() {
+            self.outgoing.small_put_streak = 0;
+        }
+        true
     }
 
     #[inline(never)]
-    fn send_fragments<H: Host>(
+    fn send_fragments(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
         d: &Descriptor,
-        header: Packet,
+        kind: PacketKind,
     ) -> bool {
+        let mut header = request(d, kind);
+        header.control.set_answer(self.outgoing.wants_answer(d));
         let mut position = self.outgoing.position;
         if position == 0 && host.check(d.address(), d.length(), Access::Read).is_err() {
             self.finish(host, shared, d, Status::Fault);
@@ -334,25 +340,34 @@ impl<L: Link> Lane<L> {
 
     /// Retires a descriptor that needs no answer of its own, in its turn.
     #[inline(always)]
-    fn finish<H: Host>(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        d: &Descriptor,
-        status: Status,
-    ) {
-        let outgoing = &mut self.outgoing;
-        if !(outgoing.flying.is_empty()
-            && outgoing.retired.retire(host, &mut shared.events, d, status))
-        {
-            self.finish_later(*d, status);
+    fn finish(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor, status: Status) {
+        if status == Status::Ok && !d.control.signal() && self.outgoing.flying.is_empty() {
+            self.outgoing.retired.advance(1);
+        } else {
+            self.finish_with_care(host, shared, d, status);
         }
     }
 
     #[inline(never)]
-    fn finish_later(&mut self, descriptor: Descriptor, status: Status) {
-        let number = self.outgoing.sent;
-        self.outgoing.flying.push_back(Flight { descriptor, number, numbered: false, status });
+    fn finish_with_care(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        descriptor: &Descriptor,
+        status: Status,
+    ) {
+        let (outgoing, summary) = (&mut self.outgoing, descriptor.into());
+        if outgoing.flying.is_empty()
+            && outgoing.retired.retire(host, &mut shared.events, &summary, status)
+        {
+            return;
+        }
+        outgoing.flying.push_back(Flight {
+            summary,
+            number: outgoing.sent,
+            numbered: false,
+            status,
+        });
         self.congested |= self.outgoing.is_congested();
         // No later request may come to demand the answer that this one waits behind.
         if descriptor.control.signal()
@@ -390,7 +405,7 @@ impl<L: Link> Lane<L> {
         (outgoing.answered, outgoing.position) = (outgoing.sent, 0);
     }
 
-    pub fn take_replies<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    pub fn take_replies(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let mut progressed = self.retire_answered(host, shared);
         while let Some((reply, payload)) = self.link.peek(Class::Reply)
             && shared.events.has_room(host)
@@ -417,14 +432,14 @@ impl<L: Link> Lane<L> {
     }
 
     /// Applies a reply to the oldest request, every earlier descriptor having retired.
-    fn take_answer<H: Host>(&mut self, host: &H, reply: &Packet, payload: std::ptr::NonNull<u8>) {
+    fn take_answer(&mut self, host: &H, reply: &Packet, payload: std::ptr::NonNull<u8>) {
         let outgoing = &mut self.outgoing;
         let mut status = reply.control.status();
         let Some(flight) = outgoing.flying.front_mut() else {
             outgoing.refusal = (status != Status::Ok && outgoing.position > 0).then_some(status);
             return;
         };
-        let d = &flight.descriptor;
+        let d = flight.summary.restore();
         if reply.control.kind() == PacketKind::Data
             && d.control.opcode() == Opcode::Get
             && status == Status::Ok
@@ -440,14 +455,29 @@ impl<L: Link> Lane<L> {
         }
     }
 
-    fn retire_answered<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    fn retire_answered(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let outgoing = &mut self.outgoing;
-        let before = outgoing.flying.len();
-        while let Some(flight) = outgoing.flying.front()
-            && reached(outgoing.answered, flight.number)
-            && outgoing.retired.retire(host, &mut shared.events, &flight.descriptor, flight.status)
+        let (before, answered) = (outgoing.flying.len(), outgoing.answered);
+        while let Some(flight) =
+            outgoing.flying.front().filter(|flight| reached(answered, flight.number))
         {
-            outgoing.flying.pop_front();
+            let is_silent = |flight: &&Flight| {
+                reached(answered, flight.number)
+                    && flight.status == Status::Ok
+                    && !flight.summary.control.signal()
+            };
+            let silent = outgoing.flying.as_slices().0.iter().take_while(is_silent).count();
+            if silent > 0 {
+                outgoing.retired.advance(silent as u64);
+            } else if !outgoing.retired.retire(
+                host,
+                &mut shared.events,
+                &flight.summary,
+                flight.status,
+            ) {
+                break;
+            }
+            outgoing.flying.drain(..silent.max(1));
         }
         outgoing.flying.len() != before
     }

@@ -4,22 +4,23 @@ use toroid_card::packet::PacketControl;
 use toroid_card::{BufferKey, Class, Iova, Packet, Status};
 
 use super::initiator::Outgoing;
+use super::report::Retired;
 use super::running::Shared;
 use super::target::Incoming;
 use crate::{Host, Link};
 
-pub(super) struct Lane<L> {
+pub(super) struct Lane<H: Host, L> {
     pub link: L,
     pub peer: u32,
     /// Something waits for room, on the link or in the event ring.
     pub congested: bool,
     pub broken: Option<Status>,
-    pub outgoing: Outgoing,
+    pub outgoing: Outgoing<H>,
     pub incoming: Incoming,
 }
 
-impl<L: Link> Lane<L> {
-    pub fn new(peer: u32, link: L, retired: Iova) -> Self {
+impl<H: Host, L: Link> Lane<H, L> {
+    pub fn new(peer: u32, link: L, retired: Retired<H>) -> Self {
         Lane {
             link,
             peer,
@@ -31,10 +32,10 @@ impl<L: Link> Lane<L> {
     }
 
     #[inline(always)]
-    pub fn poll<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    pub fn poll(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let mut progressed = false;
-        if self.link.is_ready(Class::Request) {
-            progressed = self.serve_request(host, shared);
+        if let Some(control) = self.link.next_request() {
+            progressed = self.serve_request(host, shared, control);
         }
         if self.congested || self.link.is_ready(Class::Reply) {
             progressed |= self.tend(host, shared);
@@ -44,7 +45,7 @@ impl<L: Link> Lane<L> {
 
     /// Takes replies and sends what was waiting for room. Returns whether anything moved.
     #[inline(never)]
-    pub fn tend<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    pub fn tend(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let mut progressed = self.send_replies(host, shared);
         loop {
             let heard = self.take_replies(host, shared);
@@ -79,7 +80,7 @@ impl<L: Link> Lane<L> {
     }
 
     /// Fails every transfer to the peer. What it sent before it went is still delivered.
-    pub fn break_off<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, status: Status) {
+    pub fn break_off(&mut self, host: &H, shared: &mut Shared<H>, status: Status) {
         self.take_replies(host, shared);
         self.broken = Some(status);
         self.fail_unanswered(status);
@@ -104,7 +105,7 @@ impl<L: Link> Lane<L> {
     /// `source` is its first byte, or the reason to cut it short. Returns the status that the
     /// transfer ended with if this was its last packet, or `Err` if there is no room.
     #[inline(always)]
-    pub fn send_fragment<H: Host>(
+    pub fn send_fragment(
         &mut self,
         host: &H,
         class: Class,

@@ -81,7 +81,7 @@ impl<H: Host, W: Wire> Engine<H, W> {
 
     /// Takes at most one request from each peer, and whatever replies have come. Returns whether
     /// anything moved.
-    #[inline(always)]
+    #[inline(never)]
     pub fn poll(&mut self) -> bool {
         let Some(running) = &mut self.running else { return false };
         let progressed = running.poll(&self.host, &mut self.wire);
@@ -113,19 +113,22 @@ impl<H: Host, W: Wire> Engine<H, W> {
     // Not inlined, so that a profile shows where the host's work ends and the card's begins.
     #[inline(never)]
     fn doorbell(&mut self) {
-        if let Some(running) = &mut self.running
-            && let Err(Breakdown) = running.fetch(&self.host, &mut self.wire)
-        {
-            self.break_down();
+        let Some(running) = &mut self.running else { return };
+        if !running.fetch_put(&self.host, &mut self.wire) {
+            self.fetch();
         }
         self.host.counters().doorbells.add(1);
         self.host.raise_armed();
     }
 
-    #[cold]
-    fn break_down(&mut self) {
-        self.stop();
-        self.faulted = true;
+    #[inline(never)]
+    fn fetch(&mut self) {
+        if let Some(running) = &mut self.running
+            && let Err(Breakdown) = running.fetch(&self.host, &mut self.wire)
+        {
+            self.stop();
+            self.faulted = true;
+        }
     }
 
     fn configure(&mut self, offset: usize, value: u64) {

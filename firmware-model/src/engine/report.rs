@@ -1,13 +1,16 @@
 //! Telling the host: events, and counts of retired descriptors.
 
+use std::sync::atomic::Ordering;
+
+use toroid_card::descriptor::DescriptorControl;
 use toroid_card::event::EventControl;
 use toroid_card::host::ORIGIN;
 use toroid_card::registers::Vector;
-use toroid_card::ring::Producer;
-use toroid_card::{Descriptor, Event, EventKind, Iova, Status};
+use toroid_card::ring::{Producer, RingMemory};
+use toroid_card::{BufferKey, Descriptor, Event, EventKind, Iova, Status};
 use zerocopy::transmute;
 
-use crate::Host;
+use crate::{Fault, Host};
 
 /// The card's end of the event ring.
 pub(super) struct Events<H: Host> {
@@ -43,27 +46,62 @@ impl<H: Host> Events<H> {
     }
 }
 
-/// A count of retired descriptors, and where the host reads it.
-pub(super) struct Retired {
-    count: u64,
-    address: Iova,
+/// What is kept of a descriptor until it retires.
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub control: DescriptorControl,
+    key: BufferKey,
+    offset: u64,
+    tag: u64,
+    /// The descriptor's first two data words.
+    data: [u64; 2],
 }
 
-impl Retired {
-    pub fn new(address: Iova) -> Retired {
-        Retired { count: ORIGIN, address }
+impl From<&Descriptor> for Summary {
+    #[inline(always)]
+    fn from(descriptor: &Descriptor) -> Summary {
+        let Descriptor { control, key, offset, tag, data } = *descriptor;
+        Summary { control, key, offset, tag, data: [data[0], data[1]] }
+    }
+}
+
+impl Summary {
+    pub fn restore(&self) -> Descriptor {
+        let Summary { control, key, offset, tag, data: [first, second] } = *self;
+        Descriptor { control, key, offset, tag, data: [first, second, 0, 0] }
+    }
+}
+
+/// A count of retired descriptors, and where the host reads it.
+pub(super) struct Retired<H: Host> {
+    count: u64,
+    /// A ring of no entries: only its count, translated once.
+    word: H::Ring,
+}
+
+impl<H: Host> Retired<H> {
+    pub fn new(host: &H, address: Iova) -> Result<Self, Fault> {
+        Ok(Retired { count: ORIGIN, word: host.ring(address, 0, address)? })
+    }
+
+    /// Retires so many descriptors that need no event.
+    #[inline(always)]
+    pub fn advance(&mut self, descriptors: u64) {
+        self.count = self.count.wrapping_add(descriptors);
+        self.word.fence(Ordering::Release);
+        self.word.store_consumed(self.count);
     }
 
     /// Retires the next descriptor, unless that needs an event and the ring is full.
     #[inline(always)]
-    pub fn retire<H: Host>(
+    pub fn retire(
         &mut self,
         host: &H,
         events: &mut Events<H>,
-        descriptor: &Descriptor,
+        summary: &Summary,
         status: Status,
     ) -> bool {
-        let (control, count) = (descriptor.control, self.count.wrapping_add(1));
+        let (control, descriptor) = (summary.control, summary.restore());
         if control.signal() || status != Status::Ok {
             if !events.has_room(host) {
                 return false;
@@ -80,7 +118,7 @@ impl Retired {
                 offset: descriptor.offset,
                 tag: descriptor.tag,
                 length: descriptor.length(),
-                retired: count,
+                retired: self.count.wrapping_add(1),
                 ..Event::default()
             };
             events.raise(host, event);
@@ -88,9 +126,7 @@ impl Retired {
                 host.counters().failures.add(1);
             }
         }
-        self.count = count;
-        // The table was mapped when the context started; a host that has unmapped it is not looking.
-        let _ = host.write_count(self.address, count);
+        self.advance(1);
         true
     }
 }

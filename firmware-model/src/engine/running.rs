@@ -1,5 +1,6 @@
 //! A running context: it fetches descriptors and gives each lane its turn.
 
+use std::borrow::Borrow;
 use std::mem::offset_of;
 
 use toroid_card::bus::Sweep;
@@ -7,13 +8,13 @@ use toroid_card::event::EventControl;
 use toroid_card::host::{MAX_PEERS, MAX_RING_ENTRIES, PeerEntry, StatusBlock};
 use toroid_card::ring::{Consumer, Producer};
 use toroid_card::{Access, Descriptor, Event, EventKind, Iova, Status};
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::{IntoBytes, transmute, transmute_ref};
 
 use super::Setup;
 use super::buffers::Buffers;
 use super::commands::Commands;
 use super::lane::Lane;
-use super::report::Events;
+use super::report::{Events, Retired};
 use crate::{Fault, Host, Wire};
 
 /// The most packets that one sweep takes from one peer, so that a flood cannot hold it for ever.
@@ -37,11 +38,11 @@ pub(super) struct Shared<H: Host> {
 pub(super) struct Running<H: Host, W: Wire> {
     descriptors: Consumer<H::Ring>,
     pub shared: Shared<H>,
-    pub lanes: Vec<Lane<W::Link>>,
+    pub lanes: Vec<Lane<H, W::Link>>,
     /// For each peer, one more than the index of its lane; zero until first use.
     lane_numbers: Vec<u32>,
     peer_table: Iova,
-    pub commands: Commands,
+    pub commands: Commands<H>,
     /// What the host was last told.
     partitioned: bool,
 }
@@ -68,6 +69,8 @@ impl<H: Host, W: Wire> Running<H, W> {
         let consumed = status(offset_of!(StatusBlock, events_consumed));
         let descriptors = host.ring(setup.descriptor_ring, descriptor_entries, fetched)?;
         let events = host.ring(setup.event_ring, event_entries, consumed)?;
+        let commands_retired =
+            Retired::new(host, status(offset_of!(StatusBlock, commands_retired)))?;
         if !wire.start(identity) {
             return Err(Breakdown);
         }
@@ -80,8 +83,8 @@ impl<H: Host, W: Wire> Running<H, W> {
             lanes: Vec::new(),
             lane_numbers: vec![0; identity.peers as usize],
             peer_table: setup.peer_table,
-            commands: Commands::new(status(offset_of!(StatusBlock, commands_retired))),
             partitioned: false,
+            commands: Commands::new(commands_retired),
         })
     }
 
@@ -92,7 +95,27 @@ impl<H: Host, W: Wire> Running<H, W> {
         }
     }
 
+    /// A lone put that goes at once is by far the commonest case, and is kept apart from the rest.
     #[inline(always)]
+    pub fn fetch_put(&mut self, host: &H, wire: &mut W) -> bool {
+        let Some(entry) = self.descriptors.front() else { return false };
+        let descriptor: &Descriptor = transmute_ref!(entry.borrow());
+        let number = self.lane_numbers.get(descriptor.control.peer() as usize);
+        let Some(lane) =
+            number.and_then(|&number| self.lanes.get_mut((number as usize).wrapping_sub(1)))
+        else {
+            return false;
+        };
+        if !lane.try_put(host, &mut self.shared, descriptor) {
+            return false;
+        }
+        count(host, descriptor);
+        drop(entry);
+        self.descriptors.advance();
+        wire.poll();
+        !self.descriptors.is_ready()
+    }
+
     pub fn fetch(&mut self, host: &H, wire: &mut W) -> Result<(), Breakdown> {
         while let Some(entry) = self.descriptors.pop() {
             let descriptor: Descriptor = transmute!(entry);
@@ -100,7 +123,8 @@ impl<H: Host, W: Wire> Running<H, W> {
                 self.command(host, wire, descriptor)?;
             } else {
                 let lane = self.lane(host, wire, descriptor.control.peer())?;
-                self.lanes[lane].submit(host, &mut self.shared, descriptor)?;
+                self.lanes[lane].submit(host, &mut self.shared, &descriptor)?;
+                count(host, &descriptor);
             }
         }
         wire.poll();
@@ -171,9 +195,18 @@ impl<H: Host, W: Wire> Running<H, W> {
 
     #[inline(always)]
     pub fn answer_callers(&mut self, host: &H, wire: &mut W) {
-        while let Some(peer) = wire.caller() {
+        if let Some(peer) = wire.caller() {
+            self.answer(host, wire, peer);
+        }
+    }
+
+    #[cold]
+    fn answer(&mut self, host: &H, wire: &mut W, first: u32) {
+        let mut caller = Some(first);
+        while let Some(peer) = caller {
             // A caller from beyond the peer table is not this host's mistake, and is ignored.
             let _ = self.lane(host, wire, peer);
+            caller = wire.caller();
         }
     }
 
@@ -185,8 +218,14 @@ impl<H: Host, W: Wire> Running<H, W> {
         // SAFETY: the length is that of the slice.
         unsafe { host.read(at, bytes.as_mut_ptr(), bytes.len()) }?;
         let retired = at.offset(offset_of!(PeerEntry, retired) as u64);
-        self.lanes.push(Lane::new(peer, wire.connect(peer, entry), retired));
+        self.lanes.push(Lane::new(peer, wire.connect(peer, entry), Retired::new(host, retired)?));
         self.lane_numbers[peer as usize] = self.lanes.len() as u32;
         Ok(self.lanes.len() - 1)
     }
+}
+
+#[inline(always)]
+fn count(host: &impl Host, transfer: &Descriptor) {
+    host.counters().transfers.add(1);
+    host.counters().bytes.add(transfer.length());
 }

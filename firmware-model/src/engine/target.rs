@@ -46,38 +46,75 @@ impl Incoming {
     }
 }
 
-impl<L: Link> Lane<L> {
-    /// Serves the oldest request, unless the event ring is full.
+impl<H: Host, L: Link> Lane<H, L> {
+    /// Serves the oldest request, unless the event ring is full. The two commonest kinds each get
+    /// code of their own, in which the compiler knows their flags.
     #[inline(always)]
-    pub fn serve_request<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
-        let Some((packet, payload)) = self.link.peek(Class::Request) else { return false };
+    pub fn serve_request(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        control: PacketControl,
+    ) -> bool {
+        const WRITTEN: PacketControl =
+            PacketControl::new().with_kind(PacketKind::Written).with_notify(true).with_last(true);
+        const SMALL_PUT: PacketControl = WRITTEN.with_kind(PacketKind::Put).with_inline(true);
         if !shared.events.has_room(host) {
             return false;
         }
-        match packet.control.kind() {
-            PacketKind::Written => self.announce(host, shared, EventKind::Written, &packet),
-            PacketKind::Put => {
-                let outcome = self.admit(&packet).and_then(|()| {
-                    let (key, total) = (packet.key, packet.total());
-                    let start = shared.buffers.locate(key, packet.offset, total, Access::Write)?;
-                    if packet.position() == 0 && !packet.control.last() {
-                        host.check(start, total, Access::Write)?;
-                    }
-                    store_payload(host, start, total, &packet, payload)
-                });
-                if outcome.is_ok() && packet.control.last() && packet.control.notify() {
-                    self.announce(host, shared, EventKind::Written, &packet);
-                }
-                self.conclude(host, shared, packet.control, outcome);
-            }
-            _ => self.serve_other(host, shared, packet, payload),
+        let flags = control.with_phase(false).with_inline_len(0);
+        if flags == WRITTEN {
+            self.serve_as(host, shared, WRITTEN);
+        } else if flags == SMALL_PUT {
+            self.serve_as(host, shared, SMALL_PUT.with_inline_len(control.inline_len()));
+        } else {
+            self.serve_any(host, shared, control);
         }
-        self.link.consume(Class::Request, packet.payload_len());
         true
     }
 
     #[inline(never)]
-    fn serve_other<H: Host>(
+    fn serve_any(&mut self, host: &H, shared: &mut Shared<H>, control: PacketControl) {
+        self.serve_as(host, shared, control);
+    }
+
+    #[inline(always)]
+    fn serve_as(&mut self, host: &H, shared: &mut Shared<H>, control: PacketControl) {
+        let Some((packet, payload)) = self.link.peek(Class::Request) else { return };
+        let packet = Packet { control, ..packet };
+        match control.kind() {
+            PacketKind::Written => self.announce(host, shared, EventKind::Written, &packet),
+            PacketKind::Put => {
+                let outcome = self.take_put(host, shared, &packet, payload);
+                if outcome.is_ok() && control.last() && control.notify() {
+                    self.announce(host, shared, EventKind::Written, &packet);
+                }
+                self.conclude(host, shared, control, outcome);
+            }
+            _ => self.serve_other(host, shared, packet, payload),
+        }
+        self.link.consume(Class::Request, packet.payload_len());
+    }
+
+    #[inline(always)]
+    fn take_put(
+        &self,
+        host: &H,
+        shared: &Shared<H>,
+        packet: &Packet,
+        payload: NonNull<u8>,
+    ) -> Result<(), Status> {
+        self.admit(packet)?;
+        let total = packet.total();
+        let start = shared.buffers.locate(packet.key, packet.offset, total, Access::Write)?;
+        if packet.position() == 0 && !packet.control.last() {
+            host.check(start, total, Access::Write)?;
+        }
+        store_payload(host, start, total, packet, payload)
+    }
+
+    #[inline(never)]
+    fn serve_other(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
@@ -87,7 +124,7 @@ impl<L: Link> Lane<L> {
         match packet.control.kind() {
             PacketKind::Message => self.announce(host, shared, EventKind::Message, &packet),
             PacketKind::Read => self.announce(host, shared, EventKind::Read, &packet),
-            PacketKind::Sync => self.reply(host, shared, done(self.incoming.received, Status::Ok)),
+            PacketKind::Sync => self.answer(host, shared, self.incoming.received, Status::Ok),
             PacketKind::Get => {
                 self.incoming.received = self.incoming.received.wrapping_add(1);
                 let number = self.incoming.received;
@@ -115,7 +152,7 @@ impl<L: Link> Lane<L> {
 
     /// Counts a put or send at its last packet, and tells the initiator of a failure at once.
     #[inline(always)]
-    fn conclude<H: Host>(
+    fn conclude(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
@@ -129,14 +166,14 @@ impl<L: Link> Lane<L> {
         self.incoming.discarding = outcome.is_err() && !control.last();
         match outcome {
             Ok(()) if control.last() && control.answer() => {
-                self.reply(host, shared, done(number, Status::Ok));
+                self.answer(host, shared, number, Status::Ok);
             }
-            Err(status) if !told => self.reply(host, shared, done(number, status)),
+            Err(status) if !told => self.answer(host, shared, number, status),
             _ => {}
         }
     }
 
-    fn take_send<H: Host>(
+    fn take_send(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
@@ -166,7 +203,7 @@ impl<L: Link> Lane<L> {
         outcome
     }
 
-    fn claim_buffer<H: Host>(
+    fn claim_buffer(
         &mut self,
         shared: &mut Shared<H>,
         packet: &Packet,
@@ -182,26 +219,20 @@ impl<L: Link> Lane<L> {
         })
     }
 
-    fn use_up_buffer<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, mut event: Event) {
+    fn use_up_buffer(&mut self, host: &H, shared: &mut Shared<H>, mut event: Event) {
         shared.buffers.remove(event.key);
         event.control = event.control.with_kind(EventKind::Received).with_peer(self.peer);
         shared.events.raise(host, event);
     }
 
     /// Tells a peer whose send found no buffer that there is one now.
-    pub fn announce_buffer<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) {
+    pub fn announce_buffer(&mut self, host: &H, shared: &mut Shared<H>) {
         let control = PacketControl::new().with_kind(PacketKind::Ready);
         self.reply(host, shared, Reply::Bare(Packet { control, ..Packet::default() }));
     }
 
     #[inline(always)]
-    fn announce<H: Host>(
-        &self,
-        host: &H,
-        shared: &mut Shared<H>,
-        kind: EventKind,
-        packet: &Packet,
-    ) {
+    fn announce(&self, host: &H, shared: &mut Shared<H>, kind: EventKind, packet: &Packet) {
         let control = EventControl::new().with_kind(kind).with_peer(self.peer);
         let Packet { key, offset, tag, .. } = *packet;
         let event = Event { control, key, offset, tag, length: packet.total(), ..Event::default() };
@@ -209,14 +240,24 @@ impl<L: Link> Lane<L> {
     }
 
     #[inline(never)]
-    fn reply<H: Host>(&mut self, host: &H, shared: &mut Shared<H>, reply: Reply) {
+    fn answer(&mut self, host: &H, shared: &mut Shared<H>, number: u64, status: Status) {
+        let control =
+            PacketControl::new().with_kind(PacketKind::Done).with_last(true).with_status(status);
+        self.reply(
+            host,
+            shared,
+            Reply::Bare(Packet { control, key: number.into(), ..Packet::default() }),
+        );
+    }
+
+    fn reply(&mut self, host: &H, shared: &mut Shared<H>, reply: Reply) {
         self.incoming.replies.push_back(reply);
         self.send_replies(host, shared);
         self.congested |= self.incoming.is_congested();
     }
 
     /// Returns whether anything moved.
-    pub fn send_replies<H: Host>(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
+    pub fn send_replies(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         if let Some(status) = self.broken {
             return self.abandon_incoming(host, shared, status);
         }
@@ -240,7 +281,7 @@ impl<L: Link> Lane<L> {
         progressed
     }
 
-    fn send_data<H: Host>(
+    fn send_data(
         &mut self,
         host: &H,
         shared: &mut Shared<H>,
@@ -282,12 +323,7 @@ impl<L: Link> Lane<L> {
     }
 
     /// Drops the replies that nobody will take, and gives back a buffer that will never be filled.
-    fn abandon_incoming<H: Host>(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        status: Status,
-    ) -> bool {
+    fn abandon_incoming(&mut self, host: &H, shared: &mut Shared<H>, status: Status) -> bool {
         self.incoming.replies.clear();
         if self.link.is_ready(Class::Request) || !shared.events.has_room(host) {
             return false;
@@ -299,10 +335,4 @@ impl<L: Link> Lane<L> {
         }
         true
     }
-}
-
-fn done(number: u64, status: Status) -> Reply {
-    let control =
-        PacketControl::new().with_kind(PacketKind::Done).with_last(true).with_status(status);
-    Reply::Bare(Packet { control, key: number.into(), ..Packet::default() })
 }

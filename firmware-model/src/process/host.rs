@@ -142,10 +142,15 @@ fn identify(fd: RawFd) -> Result<(RawFd, u32), BusError> {
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each piece lies within the ranges that the caller vouches for.
-    let piece = |at: usize, len: usize| unsafe { ptr::copy(from.add(at), to.add(at), len) };
+    let piece = move |at: usize, len: usize| unsafe { ptr::copy(from.add(at), to.add(at), len) };
     if len <= COPY_CHUNK || from.addr().abs_diff(to.addr()) < len {
         return piece(0, len);
     }
+    in_chunks(len, piece);
+}
+
+#[inline(never)]
+fn in_chunks(len: usize, piece: impl Fn(usize, usize)) {
     (0..len).step_by(COPY_CHUNK).for_each(|at| piece(at, COPY_CHUNK.min(len - at)));
 }
 

@@ -1,5 +1,7 @@
 //! From the card's events to the program's, and the credits that bound how many can pile up.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::{self as card, ContextBus, Descriptor, Opcode, Status};
 
@@ -45,42 +47,42 @@ impl Message {
 }
 
 impl State {
-    /// The oldest event, after one poll if there is none.
+    /// Polls up to `polls` times for the commonest event, a put's arrival, and gives up at the
+    /// first sign of other work.
     #[inline(always)]
-    pub fn take_event(&mut self) -> Option<Event> {
-        if !self.store.is_empty() {
-            return self.unstore();
+    pub fn take_arrival(&mut self, polls: u32) -> Option<Event> {
+        if !self.store.is_empty() || self.has_unposted || !self.attended.load(Relaxed) {
+            return None;
         }
-        let entry = self.context.next_event().or_else(|| {
-            self.context.bus().poll();
-            self.context.next_event()
-        });
-        // The commonest event is decoded in line.
-        match entry {
-            Some(entry) if entry.control.kind() == card::EventKind::Written => {
-                Some(self.arrival(EventKind::Written, &entry))
+        for _ in 0..polls {
+            if self.context.next_event_control().is_some() {
+                break;
             }
-            Some(entry) => self.take_other_event(entry),
-            None if self.post_held() => self.take_after_work(),
-            None => None,
+            self.context.bus().poll();
         }
+        if self.context.next_event_control()?.kind() != card::EventKind::Written {
+            return None;
+        }
+        let entry = self.context.next_event()?;
+        Some(self.arrival(EventKind::Written, &entry))
     }
 
-    #[inline(never)]
-    fn take_other_event(&mut self, entry: card::Event) -> Option<Event> {
-        match self.interpret(&entry) {
-            Some(event) => Some(event),
-            None => self.take_after_work(),
+    /// The oldest event, after one poll if there is none.
+    pub fn take_event(&mut self) -> Option<Event> {
+        if self.store.is_empty() {
+            if self.context.next_event_control().is_none() {
+                self.context.bus().poll();
+                self.post_held();
+            }
+            while let Some(entry) = self.context.next_event() {
+                if let Some(event) = self.interpret(&entry) {
+                    return Some(event);
+                }
+            }
         }
-    }
-
-    #[inline(never)]
-    fn take_after_work(&mut self) -> Option<Event> {
-        self.store_events();
         self.unstore()
     }
 
-    #[inline(never)]
     fn unstore(&mut self) -> Option<Event> {
         let event = self.store.pop_front()?;
         self.stored_completions -= usize::from(event.kind.is_completion());
@@ -201,11 +203,7 @@ impl State {
         let peer = self.peers.of(rank);
         peer.credits += u32::from(control.notify() && !uses_credit(status, true));
         // The count in the peer table may trail the event, and the program may reuse the memory now.
-        while peer.holds.front().is_some_and(|(mark, _)| card::ring::reached(entry.retired, *mark))
-            && let Some((_, hold)) = peer.holds.pop_front()
-        {
-            hold.release(self.context.bus());
-        }
+        peer.release_holds(entry.retired, self.context.bus());
         if opcode == Opcode::Send {
             self.has_unposted = true;
             if status == Status::NoBuffer {

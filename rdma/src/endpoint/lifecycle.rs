@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Endpoint;
 use super::state::State;
+use super::wait::QUICK_POLLS;
 use crate::biased::Biased;
 use crate::job::{Group, Job};
 use crate::{Result, thread};
@@ -27,6 +28,7 @@ pub(super) struct Inner {
     pub attended: Arc<AtomicBool>,
     /// Ranks outnumber the cores that this one may use.
     pub crowded: bool,
+    pub quick_polls: u32,
     pub tick: Duration,
     pub waiter: Arc<dyn Interrupt>,
     pub service: Arc<dyn Interrupt>,
@@ -147,6 +149,7 @@ impl Inner {
             attended: state.attended.clone(),
             state: Biased::new(state),
             crowded: crowding > 1,
+            quick_polls: if crowding > 1 { 1 } else { QUICK_POLLS },
             tick: TICK * crowding.min(32),
             waiter,
             service,

@@ -141,7 +141,7 @@ impl Endpoint {
     ) -> Result<()> {
         // SAFETY: `with_source` gives memory that is owned, or short enough to be copied at once.
         with_source(source.into(), |local| unsafe {
-            self.inner.state.lock().transfer(Opcode::Put, local, target, offset, options)
+            self.inner.transfer(Opcode::Put, local, target, offset, options)
         })
     }
 
@@ -156,7 +156,7 @@ impl Endpoint {
     ) -> Result<()> {
         let local = destination.into().into();
         // SAFETY: the slice's owner keeps it valid and unreferenced.
-        unsafe { self.inner.state.lock().transfer(Opcode::Get, local, source, offset, options) }
+        unsafe { self.inner.transfer(Opcode::Get, local, source, offset, options) }
     }
 
     /// Writes `source` into the oldest receive buffer of `rank`. Sends to one rank arrive in order,
@@ -295,7 +295,7 @@ impl Endpoint {
     ) -> Result<()> {
         let local = Local::raw(start, len);
         // SAFETY: passed on from the caller.
-        unsafe { self.inner.state.lock().transfer(Opcode::Put, local, target, offset, options) }
+        unsafe { self.inner.transfer(Opcode::Put, local, target, offset, options) }
     }
 
     /// [`get`](Self::get).
@@ -313,7 +313,7 @@ impl Endpoint {
     ) -> Result<()> {
         let local = Local::raw(start, len);
         // SAFETY: passed on from the caller.
-        unsafe { self.inner.state.lock().transfer(Opcode::Get, local, source, offset, options) }
+        unsafe { self.inner.transfer(Opcode::Get, local, source, offset, options) }
     }
 
     /// [`send`](Self::send).

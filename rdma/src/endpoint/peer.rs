@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use toroid_card::Descriptor;
+use toroid_card::ring::reached;
+use toroid_card::{ContextBus, Descriptor};
 use toroid_driver::Queue;
 
 use crate::memory::{Hold, Owner};
@@ -62,6 +63,13 @@ impl Peer {
             dead: false,
             unreachable: false,
             failure: None,
+        }
+    }
+
+    /// Lets go of what the descriptors up to the mark `retired` needed.
+    pub fn release_holds(&mut self, retired: u64, bus: &mut impl ContextBus) {
+        while let Some((_, hold)) = self.holds.pop_front_if(|(mark, _)| reached(retired, *mark)) {
+            hold.release(bus);
         }
     }
 

@@ -4,18 +4,20 @@
 //! order, until the card has room and the peer has granted a credit for the event it will raise.
 
 use std::ptr;
+use std::sync::Arc;
 
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::host::INLINE_BYTES;
-use toroid_card::{Access, BufferKey, Descriptor, Opcode, inline};
+use toroid_card::{Access, BufferKey, Descriptor, Iova, Opcode, inline};
 use toroid_driver::Context;
 
+use super::lifecycle::Inner;
 use super::peer::{Held, Peer};
 use super::state::{MAX_OUTSTANDING, State};
 use crate::error::error;
 use crate::event::dead_rank;
 use crate::fabric::AnyContext;
-use crate::memory::{Hold, Local, Maps};
+use crate::memory::{Hold, Local, Maps, Owner};
 use crate::{BufferId, ErrorKind, Options, Rank, Result};
 
 /// Transfers from one poll to the next. Their completions must fit the event ring.
@@ -78,23 +80,30 @@ unsafe fn post(
     context.post(&mut peer.queue, descriptor)?;
     peer.credits -= u32::from(descriptor.control.notify());
     if !descriptor.control.inline() && (own_map.is_some() || local.owner.is_some()) {
-        let mark = peer.queue.mark();
-        if context.has_retired(&peer.queue, mark) {
-            Hold { own_map, owner: None }.release(context.bus());
-        } else {
-            release_retired(context, peer);
-            peer.holds.push_back((mark, Hold { own_map, owner: local.owner.cloned() }));
-        }
+        hold_until_retired(context, peer, own_map, local);
     }
     Ok(())
 }
 
-#[inline]
+/// Keeps the memory of the descriptor just posted, unless the card has already finished with it.
+#[inline(always)]
+fn hold_until_retired(
+    context: &mut Context<AnyContext>,
+    peer: &mut Peer,
+    own_map: Option<(Iova, usize)>,
+    local: Local<'_>,
+) {
+    let mark = peer.queue.mark();
+    if context.has_retired(&peer.queue, mark) {
+        Hold { own_map, owner: None }.release(context.bus());
+    } else {
+        peer.holds.push_back((mark, Hold { own_map, owner: local.owner.cloned() }));
+    }
+}
+
 fn release_retired(context: &mut Context<AnyContext>, peer: &mut Peer) {
-    while peer.holds.front().is_some_and(|(mark, _)| context.has_retired(&peer.queue, *mark))
-        && let Some((_, hold)) = peer.holds.pop_front()
-    {
-        hold.release(context.bus());
+    if !peer.holds.is_empty() {
+        peer.release_holds(context.retired(&peer.queue), context.bus());
     }
 }
 
@@ -134,7 +143,112 @@ fn attempt(
     }
 }
 
+impl Inner {
+    /// # Safety
+    /// As for [`State::transfer`].
+    #[inline(always)]
+    pub unsafe fn transfer(
+        &self,
+        opcode: Opcode,
+        local: Local<'_>,
+        buffer: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if let Some(mut state) = self.state.lock_if_favoured()
+                && state.try_transfer(opcode, local, buffer, offset, options)
+            {
+                return Ok(());
+            }
+            // Loose words stay in registers; a structure would be built in memory before the above.
+            let Options { tag, local_event, remote_event } = options;
+            let [key, home] = buffer.to_bits();
+            self.transfer_with_care(
+                local.start,
+                local.len,
+                key,
+                home,
+                offset,
+                tag,
+                local.owner,
+                (local_event, remote_event),
+                opcode,
+            )
+        }
+    }
+
+    #[inline(never)]
+    #[allow(clippy::too_many_arguments)]
+    unsafe fn transfer_with_care(
+        &self,
+        start: *mut u8,
+        len: usize,
+        key: u64,
+        home: u64,
+        offset: u64,
+        tag: u64,
+        owner: Option<&Arc<Owner>>,
+        (local_event, remote_event): (bool, bool),
+        opcode: Opcode,
+    ) -> Result<()> {
+        let (local, buffer) = (Local { start, len, owner }, BufferId::from_bits([key, home]));
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.state.lock().transfer(
+                opcode,
+                local,
+                buffer,
+                offset,
+                Options { tag, local_event, remote_event },
+            )
+        }
+    }
+}
+
 impl State {
+    /// Posts a put or a get that needs nothing but its descriptor: its peer has an allowance, and
+    /// its memory is inline or in the arena last used. Returns whether it was one.
+    ///
+    /// # Safety
+    /// As for [`transfer`](Self::transfer).
+    #[inline(always)]
+    pub unsafe fn try_transfer(
+        &mut self,
+        opcode: Opcode,
+        local: Local<'_>,
+        buffer: BufferId,
+        offset: u64,
+        options: Options,
+    ) -> bool {
+        let Some(peer) = self.peers.get(buffer.owner()) else { return false };
+        if peer.allowance == 0
+            || self.until_housekeeping == 0
+            || !self.context.can_post()
+            || buffer.job_key != self.job_key
+            || offset.checked_add(local.len as u64).is_none()
+        {
+            return false;
+        }
+        // SAFETY: passed on from the caller.
+        let mut descriptor =
+            unsafe { describe(opcode, local, (buffer.owner(), buffer.key, offset), options) };
+        let inline = descriptor.control.inline();
+        if !inline {
+            let Some(address) = self.maps.find_in_latest(local) else { return false };
+            descriptor.data[0] = address.0;
+        }
+        peer.allowance -= 1;
+        peer.credits -= u32::from(options.remote_event);
+        self.until_housekeeping -= 1;
+        self.context.post_now(&mut peer.queue, descriptor);
+        if !inline && local.owner.is_some() {
+            hold_until_retired(&mut self.context, peer, None, local);
+        }
+        true
+    }
+
     /// A put or a get.
     ///
     /// # Safety
@@ -154,18 +268,17 @@ impl State {
         // SAFETY: passed on from the caller.
         let descriptor =
             unsafe { describe(opcode, local, (buffer.owner(), buffer.key, offset), options) };
-        match self.peers.get(buffer.owner()) {
-            Some(peer) if peer.allowance > 0 && self.until_housekeeping > 0 => {
-                peer.allowance -= 1;
-                self.until_housekeeping -= 1;
-                // SAFETY: passed on from the caller.
-                match unsafe { post(&mut self.context, &mut self.maps, peer, descriptor, local) } {
-                    Ok(()) => Ok(()),
-                    Err(error) => self.retry(error, descriptor, local),
-                }
-            }
-            _ => self.accept(descriptor, local),
+        if let Some(peer) = self.peers.get(buffer.owner())
+            && peer.allowance > 0
+            && self.until_housekeeping > 0
+            // SAFETY: passed on from the caller.
+            && unsafe { post(&mut self.context, &mut self.maps, peer, descriptor, local) }.is_ok()
+        {
+            peer.allowance -= 1;
+            self.until_housekeeping -= 1;
+            return Ok(());
         }
+        self.accept(descriptor, local)
     }
 
     /// # Safety
@@ -193,18 +306,6 @@ impl State {
             "the buffer id {low:#x}:{high:#x} was never issued to this endpoint's peers: use an id \
              that the target registered on its matching endpoint"
         )
-    }
-
-    #[cold]
-    fn retry(
-        &mut self,
-        error: crate::Error,
-        descriptor: Descriptor,
-        local: Local<'_>,
-    ) -> Result<()> {
-        let peer = self.peers.of(Rank(descriptor.control.peer()));
-        let may_pass = error.kind() == ErrorKind::NoMemory && !peer.holds.is_empty();
-        if may_pass { self.accept(descriptor, local) } else { Err(error) }
     }
 
     /// Takes a transfer the long way: with the checks that an allowance stands for.

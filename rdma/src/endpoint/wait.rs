@@ -12,7 +12,10 @@ use crate::error::error;
 use crate::{Event, Rank, Result};
 
 /// Looks before the clock is first read and the core offered: some tens of microseconds.
-const SPINS: u32 = 4096;
+const SPINS: u32 = 2048;
+
+/// Polls in one hold of the lock, where each rank has a core: a microsecond or two.
+pub(super) const QUICK_POLLS: u32 = 256;
 
 /// How long a rank that has a core to itself stays awake with nothing moving. Waking takes some
 /// tens of microseconds, which is then small beside the wait.
@@ -34,21 +37,36 @@ pub(super) enum Effort {
 }
 
 impl Inner {
+    fn spins(&self, timeout: Option<Duration>) -> u32 {
+        if self.crowded || timeout == Some(Duration::ZERO) { 1 } else { SPINS }
+    }
+
     #[inline(always)]
     pub fn next_event(&self, timeout: Option<Duration>) -> Result<Option<Event>> {
-        let polling = timeout == Some(Duration::ZERO);
-        for _ in 0..if polling || self.crowded { 1 } else { SPINS } {
+        let polls = if timeout == Some(Duration::ZERO) { 1 } else { self.quick_polls };
+        if let Some(mut state) = self.state.lock_if_favoured()
+            && let Some(event) = state.take_arrival(polls)
+        {
+            return Ok(Some(event));
+        }
+        // Taken apart, so that the event above need not go through memory to join this one.
+        let Some(Event { kind, status, peer, tag, buffer, offset, len }) =
+            self.next_event_of_any_kind(timeout)?
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Event { kind, status, peer, tag, buffer, offset, len }))
+    }
+
+    #[inline(never)]
+    fn next_event_of_any_kind(&self, timeout: Option<Duration>) -> Result<Option<Event>> {
+        for _ in 0..self.spins(timeout) {
             let mut state = self.state.lock();
             state.attend();
             if let Some(event) = state.take_event() {
                 return Ok(Some(event));
             }
         }
-        self.next_event_slowly(timeout)
-    }
-
-    #[inline(never)]
-    fn next_event_slowly(&self, timeout: Option<Duration>) -> Result<Option<Event>> {
         if timeout != Some(Duration::ZERO)
             && let Some(event) = self.wait_slowly(timeout, &mut State::take_event)?
         {
@@ -71,8 +89,7 @@ impl Inner {
         timeout: Option<Duration>,
         mut ready: impl FnMut(&mut State) -> Option<T>,
     ) -> Result<Option<T>> {
-        let spins = if self.crowded || timeout == Some(Duration::ZERO) { 1 } else { SPINS };
-        for spin in 0..spins {
+        for spin in 0..self.spins(timeout) {
             let mut state = self.state.lock();
             if let Some(value) = ready(&mut state) {
                 return Ok(Some(value));

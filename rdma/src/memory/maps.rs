@@ -76,6 +76,12 @@ pub(crate) struct Maps {
 }
 
 impl Maps {
+    /// The bus address of `local`, if it lies in the arena that [`find`](Self::find) last found.
+    #[inline(always)]
+    pub fn find_in_latest(&self, local: Local<'_>) -> Option<Iova> {
+        self.latest.translate(local)
+    }
+
     /// The bus address of `local`, if it lies in a mapped arena.
     #[inline(always)]
     pub fn find(&mut self, local: Local<'_>) -> Option<Iova> {
