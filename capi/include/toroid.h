@@ -119,8 +119,9 @@ const char *am_strerror(int status);
 // an event counts. The text is valid until the thread's next failure.
 const char *am_last_error(void);
 
-// Joins the job that `toroid run` or am_run_threads started; started bare, a job of one. It waits
-// for every rank. Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
+// Joins the job that `toroid run`, mpirun, srun or am_run_threads started; started bare, a job of
+// one. It waits for every rank. Each call gives a new endpoint: a rank's k-th talks to its peers'
+// k-th.
 int am_init(struct am_endpoint **ep);
 
 // Waits for every rank to finalize, completes transfers, cancels sends that found no SBUF, and

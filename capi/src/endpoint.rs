@@ -51,8 +51,9 @@ unsafe fn query(
     unsafe { handle(ep) }.and_then(|ep| body(&ep.endpoint)).map_err(fail).unwrap_or(otherwise)
 }
 
-/// Joins the job that `toroid run` or am_run_threads started; started bare, a job of one. It waits
-/// for every rank. Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
+/// Joins the job that `toroid run`, mpirun, srun or am_run_threads started; started bare, a job of
+/// one. It waits for every rank. Each call gives a new endpoint: a rank's k-th talks to its peers'
+/// k-th.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn am_init(ep: *mut *mut am_endpoint) -> c_int {
     run(|| {

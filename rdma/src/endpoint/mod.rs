@@ -61,8 +61,9 @@ pub struct CardReport {
 }
 
 impl Endpoint {
-    /// Joins the job that `toroid run` or [`run_as_threads`](crate::run_as_threads) started, or
-    /// makes a job of one. It waits for every rank to call it.
+    /// Joins the job that `toroid run`, `mpirun`, `srun --mpi=pmix` or
+    /// [`run_as_threads`](crate::run_as_threads) started, or makes a job of one. It waits for every
+    /// rank to call it.
     ///
     /// Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
     pub fn init() -> Result<Endpoint> {

@@ -3,6 +3,8 @@
 mod client;
 mod coordinator;
 mod frame;
+mod libpmix;
+mod pmix;
 mod threads;
 
 use std::cell::RefCell;
@@ -21,6 +23,7 @@ use crate::{Rank, Result, Settings, biased};
 use client::Client;
 pub use coordinator::Coordinator;
 use frame::Invitation;
+use pmix::Pmix;
 pub use threads::run_as_threads;
 
 /// The ranks' k-th endpoints, which talk to each other.
@@ -98,30 +101,38 @@ impl Job {
         let mut settings = Settings::from_environment()?;
         let (Some(invitation), Some(rank)) = (variable(settings::JOB)?, variable(settings::RANK)?)
         else {
+            if let Some(pmix) = Pmix::connect()? {
+                settings.layout = pmix.layout(settings.layout.ranks_per_node())?;
+                return Job::join_through(settings, pmix.rank, || Ok(pmix));
+            }
             for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
                 if let Ok(Some(size @ 2..)) = variable::<u32>(name) {
                     return Err(error!(
                         Invalid,
-                        "{name} is {size}, but Toroid cannot join that launcher's job: start the \
-                         program with `toroid run -n {size}`"
+                        "{name} is {size}, but that launcher offers no PMIx: start the program \
+                         with `toroid run -n {size}`, Open MPI's mpirun or `srun --mpi=pmix`"
                     ));
                 }
             }
             settings.layout = Torus::SINGLE.into();
-            return Job::join(settings, Rank(0), None);
+            return Job::join_through(settings, Rank(0), || Ok(Alone));
         };
-        Job::join(settings, Rank(rank), Some(&invitation))
+        Job::join(settings, Rank(rank), &invitation)
     }
 
-    fn join(settings: Settings, rank: Rank, invitation: Option<&Invitation>) -> Result<Arc<Job>> {
+    fn join(settings: Settings, rank: Rank, invitation: &Invitation) -> Result<Arc<Job>> {
+        let size = settings.layout.size();
+        Job::join_through(settings, rank, || Client::connect(invitation, rank, size))
+    }
+
+    fn join_through<B: Bootstrap + 'static>(
+        settings: Settings,
+        rank: Rank,
+        connect: impl FnOnce() -> Result<B>,
+    ) -> Result<Arc<Job>> {
         biased::prepare()?;
         settings.fabric.prepare();
-        let bootstrap: Box<dyn Bootstrap> = match invitation {
-            Some(invitation) => {
-                Box::new(Client::connect(invitation, rank, settings.layout.size())?)
-            }
-            None => Box::new(Alone),
-        };
+        let bootstrap: Box<dyn Bootstrap> = Box::new(connect()?);
         let card = fabric::open_card(&settings, rank, &*bootstrap)?;
         let groups = AtomicU32::new(Group::FABRIC.0 + 1);
         Ok(Arc::new(Job { settings, rank, card, heap: Arc::default(), bootstrap, groups }))

@@ -22,7 +22,7 @@ pub fn run_as_threads<T: Send>(
     let coordinator = Coordinator::start(settings.clone())?;
     let run_rank = |rank| {
         let _exit = Exit { coordinator: &coordinator, rank };
-        THREAD_JOB.set(Some(Job::join(settings.clone(), rank, Some(&coordinator.invitation))));
+        THREAD_JOB.set(Some(Job::join(settings.clone(), rank, &coordinator.invitation)));
         program()
     };
     let mut outcomes = std::thread::scope(|scope| {
