@@ -73,7 +73,6 @@ impl Machine {
         settings.fabric = self.fabric.unwrap_or(settings.fabric);
         (settings.faults, settings.seed) = (self.faults.clone(), self.seed);
         settings.check()?;
-        settings.check()?;
         Ok(settings)
     }
 

@@ -25,7 +25,7 @@ const OVERTIME: u32 = 4;
 pub struct Step {
     /// It rises by one each time.
     pub number: u64,
-    /// It is outside the samples, so it has time to check every byte.
+    /// No clock is running, so it has time to check every byte.
     pub untimed: bool,
 }
 
@@ -51,8 +51,9 @@ impl Trial<'_> {
 
         let (began, mut steps, mut pace) = (Instant::now(), 2, f64::MAX);
         while steps > 0 {
-            let start = Instant::now();
             take(steps, true)?;
+            let start = Instant::now();
+            take(steps, false)?;
             pace = pace.min(start.elapsed().as_secs_f64() / steps as f64);
             steps = self.agree(if began.elapsed() < round { 2 * steps } else { 0 })?;
         }

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Binding {
     /// Each rank gets a share of its own: whole cores while they last, then hardware threads.
-    /// Beyond that, runs of consecutive ranks share a hardware thread.
+    /// Beyond that, no rank is bound.
     #[default]
     Auto,
     /// Every rank may run on all of them.
@@ -62,12 +62,12 @@ fn cores(allowed: &CpuSet) -> Vec<Vec<usize>> {
 }
 
 fn shares(cores: &[Vec<usize>], ranks: usize) -> Vec<Vec<usize>> {
-    let cpus = cores.concat();
     if ranks <= cores.len() {
         return divide(cores, ranks).map(<[_]>::concat).collect();
     }
-    if ranks > cpus.len() {
-        return (0..ranks).map(|rank| vec![cpus[rank * cpus.len() / ranks]]).collect();
+    if ranks > cores.concat().len() {
+        // A bound rank would wait for its turn while another CPU stood idle.
+        return Vec::new();
     }
     // Every core takes one rank before any takes a second.
     let mut tenants = vec![0; cores.len()];
@@ -88,13 +88,13 @@ mod tests {
     use super::shares;
 
     #[test]
-    fn ranks_get_whole_cores_then_siblings_then_company() {
+    fn ranks_get_whole_cores_then_siblings_then_are_left_unbound() {
         let cores = [vec![0, 3], vec![1], vec![2, 5]];
         assert_eq!(shares(&cores, 1), [[0, 3, 1, 2, 5]]);
         assert_eq!(shares(&cores, 2), [vec![0, 3], vec![1, 2, 5]]);
         assert_eq!(shares(&cores, 3), cores);
         assert_eq!(shares(&cores, 4), [vec![0], vec![3], vec![1], vec![2, 5]]);
         assert_eq!(shares(&cores, 5), [[0], [3], [1], [2], [5]]);
-        assert_eq!(shares(&cores, 10), [[0], [0], [3], [3], [1], [1], [2], [2], [5], [5]]);
+        assert!(shares(&cores, 6).is_empty());
     }
 }

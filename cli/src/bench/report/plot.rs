@@ -64,6 +64,7 @@ fn draw_panel(table: &Table, panel: &DrawingArea<SVGBackend<'_>, Shift>) -> Resu
         .build_cartesian_2d(sizes, span(all().map(|point| point.1), 10.).log_scale())?;
     chart
         .configure_mesh()
+        .x_max_light_lines(0)
         .light_line_style(BLACK.mix(0.04))
         .bold_line_style(BLACK.mix(0.15))
         .label_style(("sans-serif", 15))
