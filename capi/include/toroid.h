@@ -61,7 +61,7 @@ typedef enum am_event_kind {
     AM_EVENT_PUT_DONE = 1,
     AM_EVENT_GET_DONE,
     AM_EVENT_SEND_DONE,
-    // Target: a put has landed, whole, in a PBUF.
+    // Target: a put or an atomic has landed, whole, in a PBUF.
     AM_EVENT_WRITTEN,
     // Target: a get has finished reading a PBUF.
     AM_EVENT_READ,
@@ -69,7 +69,21 @@ typedef enum am_event_kind {
     AM_EVENT_RECEIVED,
     // `peer` has died, or left without finalizing.
     AM_EVENT_PEER_DEAD,
+    // Initiator: an atomic has been applied, and its old value has arrived.
+    AM_EVENT_ATOMIC_DONE,
 } am_event_kind;
+
+// What am_atomic64 and am_atomic32 do to a word.
+typedef enum am_atomic_op {
+    // Wraps round, and so serves signed words too.
+    AM_ATOMIC_ADD = 0,
+    AM_ATOMIC_SWAP,
+    // Stores `operand` if the word holds `expected`.
+    AM_ATOMIC_COMPARE_SWAP,
+    AM_ATOMIC_AND,
+    AM_ATOMIC_OR,
+    AM_ATOMIC_XOR,
+} am_atomic_op;
 
 // A rank's way into its job, with its own buffers, events and flush.
 typedef struct am_endpoint am_endpoint;
@@ -216,6 +230,32 @@ int am_flush(struct am_endpoint *ep);
 
 // The same for the transfers to one rank, or AM_ETIMEDOUT.
 int am_flush_rank(struct am_endpoint *ep, uint32_t rank, int64_t timeout_ns);
+
+// Applies an am_atomic_op to the word at `offset` in a PBUF, indivisibly among all ranks' atomics.
+// Unless `old` is null, it holds the word's old value at AM_EVENT_ATOMIC_DONE or am_flush.
+//
+// It keeps its place among the puts to that peer, and raises AM_EVENT_WRITTEN there. A word whose
+// address is not a multiple of its size fails with AM_EINVAL.
+int am_atomic64(struct am_endpoint *ep,
+                uint32_t op,
+                uint64_t operand,
+                uint64_t expected,
+                uint64_t *old,
+                struct am_buf dst,
+                uint64_t offset,
+                uint64_t tag,
+                uint32_t flags);
+
+// The same for a 32-bit word.
+int am_atomic32(struct am_endpoint *ep,
+                uint32_t op,
+                uint32_t operand,
+                uint32_t expected,
+                uint32_t *old,
+                struct am_buf dst,
+                uint64_t offset,
+                uint64_t tag,
+                uint32_t flags);
 
 // AM_OK with an event, or AM_ETIMEDOUT. A timeout of 0 polls. No event is ever dropped.
 int am_wait_event(struct am_endpoint *ep, struct am_event *event, int64_t timeout_ns);

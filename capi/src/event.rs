@@ -16,7 +16,7 @@ pub enum am_event_kind {
     AM_EVENT_PUT_DONE = 1,
     AM_EVENT_GET_DONE,
     AM_EVENT_SEND_DONE,
-    /// Target: a put has landed, whole, in a PBUF.
+    /// Target: a put or an atomic has landed, whole, in a PBUF.
     AM_EVENT_WRITTEN,
     /// Target: a get has finished reading a PBUF.
     AM_EVENT_READ,
@@ -24,6 +24,8 @@ pub enum am_event_kind {
     AM_EVENT_RECEIVED,
     /// `peer` has died, or left without finalizing.
     AM_EVENT_PEER_DEAD,
+    /// Initiator: an atomic has been applied, and its old value has arrived.
+    AM_EVENT_ATOMIC_DONE,
 }
 
 /// Something that happened to an endpoint.
@@ -50,6 +52,7 @@ impl From<Event> for am_event {
             EventKind::PutDone => am_event_kind::AM_EVENT_PUT_DONE,
             EventKind::GetDone => am_event_kind::AM_EVENT_GET_DONE,
             EventKind::SendDone => am_event_kind::AM_EVENT_SEND_DONE,
+            EventKind::AtomicDone => am_event_kind::AM_EVENT_ATOMIC_DONE,
             EventKind::Written => am_event_kind::AM_EVENT_WRITTEN,
             EventKind::Read => am_event_kind::AM_EVENT_READ,
             EventKind::Received => am_event_kind::AM_EVENT_RECEIVED,

@@ -15,6 +15,8 @@ mod memory;
 
 mod transfer;
 
+mod atomic;
+
 mod event;
 
 mod collective;

@@ -1,5 +1,6 @@
 //! Descriptors: what the host asks of a context.
 
+use crate::atomic::AtomicOp;
 use crate::inline::{self, Inline};
 use crate::{BufferKey, BufferKind, Iova};
 
@@ -19,7 +20,8 @@ codes! {
         Message = 4,
         /// Transfer, with feature `atomics`: apply `atomic` to the naturally aligned word at
         /// `offset` in the peer's buffer `key`. Its length is 4 or 8. `data[2]` is the operand,
-        /// `data[3]` the value to compare with, and the old value is written to local memory.
+        /// `data[3]` the value to compare with, and the old value is written to local memory,
+        /// unless it is `inline`.
         Atomic = 5,
         /// Transfer, with feature `pieces`: a `Put` of the `data[2]` `Piece` entries at `data[0]`,
         /// `data[1]` bytes in all, with one event at each end.
@@ -44,30 +46,16 @@ codes! {
 }
 
 impl Opcode {
+    /// Whether the card writes the local memory of such a transfer, and does not read it.
+    #[inline(always)]
+    pub const fn fetches(self) -> bool {
+        matches!(self, Opcode::Get | Opcode::Atomic | Opcode::GetPieces)
+    }
+
     /// Whether it retires in `commands_retired` instead of a peer's entry.
     #[inline(always)]
     pub const fn is_command(self) -> bool {
         self as u8 >= Opcode::Combine as u8
-    }
-}
-
-codes! {
-    /// The operation of an `Atomic` or `Combine` descriptor.
-    AtomicOp else Add {
-        /// Wrapping integer sum.
-        Add = 0,
-        /// Replace.
-        Swap = 1,
-        /// Replace if equal to the compared value.
-        CompareSwap = 2,
-        /// Bitwise and.
-        And = 3,
-        /// Bitwise or.
-        Or = 4,
-        /// Bitwise exclusive or.
-        Xor = 5,
-        /// IEEE 754 binary64 sum; `Combine` only.
-        AddFloat = 6,
     }
 }
 
@@ -82,7 +70,7 @@ word! {
         notify: bool = 1,
         /// On a `Send`: the first one after `Ready`. See "Sends".
         resume: bool = 1,
-        /// The payload is in `data`. For `Put` and `Send`.
+        /// The payload is in `data`. For `Put`, `Send` and `Atomic`.
         inline: bool = 1,
         /// The length of an inline payload. More than `INLINE_BYTES` means `INLINE_BYTES`.
         inline_len: u8 = 8,
@@ -95,7 +83,7 @@ word! {
         /// For `Expose`, with feature `paging`: `data[0]` is the address of a page list, and
         /// `offset` is where the buffer starts in its first page.
         paged: bool = 1,
-        /// For `Atomic` and `Combine`: an `AtomicOp`.
+        /// For `Atomic`: an `AtomicOp`.
         atomic: AtomicOp = 3,
         /// Zero.
         __: u8 = 8,

@@ -29,6 +29,8 @@ codes! {
         Unsupported = 10,
         /// The card ran out of memory or another resource.
         Exhausted = 11,
+        /// The address of an atomic's word is not a multiple of its length.
+        Misaligned = 12,
     }
 }
 

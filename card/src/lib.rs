@@ -12,6 +12,7 @@ compile_error!("Toroid runs on x86-64 and little-endian AArch64");
 #[macro_use]
 pub mod spec;
 
+pub mod atomic;
 pub mod barrier;
 pub mod buffer;
 pub mod bus;

@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use crate::spec::{Table, Unit};
-use crate::{buffer, descriptor, event, frame, host, packet, registers};
+use crate::{atomic, buffer, descriptor, event, frame, host, packet, registers};
 
 const TABLES: &[Table] = &[
     registers::CONSTANTS,
@@ -24,7 +24,7 @@ const TABLES: &[Table] = &[
     descriptor::Descriptor::TABLE,
     descriptor::DescriptorControl::TABLE,
     descriptor::Opcode::TABLE,
-    descriptor::AtomicOp::TABLE,
+    atomic::AtomicOp::TABLE,
     descriptor::Piece::TABLE,
     event::Event::TABLE,
     event::EventControl::TABLE,

@@ -32,7 +32,8 @@ codes! {
         /// Request: a `Message`.
         Message = 4,
         /// Request, numbered: an `Atomic`, with the descriptor's operands in `data[2]` and
-        /// `data[3]` and its `AtomicOp` in `data[1]`. It is answered like a get.
+        /// `data[3]` and its `AtomicOp` in `data[1]`. With `answer`, its reply is inline `Data`
+        /// that holds the old value.
         Atomic = 5,
         /// Request: asks for a `Done` that covers every earlier request.
         Sync = 6,

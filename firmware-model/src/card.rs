@@ -38,6 +38,7 @@ impl CardRegisters {
             card::CAPABILITIES => Capabilities::new()
                 .with_contexts(self.contexts)
                 .with_buffers(MAX_BUFFERS)
+                .with_atomics(true)
                 .with_modelled(true)
                 .into(),
             card::READY => 1,

@@ -2,6 +2,7 @@
 
 use std::os::fd::RawFd;
 
+use toroid_card::atomic::Update;
 use toroid_card::inline::Inline;
 use toroid_card::registers::Vector;
 use toroid_card::ring::RingMemory;
@@ -58,6 +59,23 @@ pub trait Host {
     fn write_inline(&self, to: Iova, words: Inline, len: usize) -> Result<(), Fault> {
         // SAFETY: the length is limited to that of `words`.
         unsafe { self.write(to, words.as_ptr().cast(), len.min(size_of_val(&words))) }
+    }
+
+    /// Applies an atomic to the word at `at`, and returns the old value. A read and then a write
+    /// serve a card whose engines take turns; a host that others reach at the same time does more.
+    fn update(&self, at: Iova, update: Update) -> Result<u64, Status> {
+        let (mut copy, len) = (0u64, update.width.min(8) as usize);
+        if !at.0.is_multiple_of(update.width) {
+            return Err(Status::Misaligned);
+        }
+        let word = (&raw mut copy).cast();
+        // SAFETY: `copy` holds `len` bytes, and `apply` refuses a longer word.
+        unsafe {
+            self.read(at, word, len)?;
+            let old = update.apply(word)?;
+            self.write(at, word, len)?;
+            Ok(old)
+        }
     }
 
     /// Writes an aligned count in one piece, visible after every earlier write.

@@ -54,7 +54,7 @@ pub enum EventKind {
     GetDone,
     /// At the initiator: a send has filled a receive buffer.
     SendDone,
-    /// At the target: a put has landed, whole.
+    /// At the target: a put or an atomic has landed, whole.
     Written,
     /// At the target: a get has finished reading.
     Read,
@@ -62,13 +62,18 @@ pub enum EventKind {
     Received,
     /// The peer has died, or left without finalizing.
     PeerDead,
+    /// At the initiator: an atomic has been applied, and its old value, if wanted, has arrived.
+    AtomicDone,
 }
 
 impl EventKind {
     /// Whether it ends one of the endpoint's own transfers.
     #[inline(always)]
     pub fn is_completion(self) -> bool {
-        matches!(self, EventKind::PutDone | EventKind::GetDone | EventKind::SendDone)
+        matches!(
+            self,
+            EventKind::PutDone | EventKind::GetDone | EventKind::SendDone | EventKind::AtomicDone
+        )
     }
 }
 
@@ -112,10 +117,14 @@ impl Event {
             EventKind::GetDone | EventKind::Read => {
                 format!("a get of {len} bytes at offset {offset} of {buffer:?}")
             }
+            EventKind::AtomicDone => {
+                format!("an atomic on {len} bytes at offset {offset} of {buffer:?}")
+            }
             _ => format!("a put of {len} bytes at offset {offset} of {buffer:?}"),
         };
         let cure = match kind {
             ErrorKind::Bounds => "; check the length that was registered",
+            ErrorKind::Invalid => "; the word's address must be a multiple of its size",
             ErrorKind::Stale => "; exchange ids again after registering",
             ErrorKind::Access => "; register it for writing",
             ErrorKind::Truncated => "; post a larger one",

@@ -40,6 +40,7 @@ mod options;
 pub mod settings;
 mod thread;
 
+pub use endpoint::{Atomic, Word};
 pub use endpoint::{CardReport, Endpoint, MAX_OUTSTANDING};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{BufferId, Event, EventKind};

@@ -1,5 +1,7 @@
 //! The initiator's half of a lane: descriptors become requests, and replies retire them.
 
+mod atomic;
+
 use std::collections::VecDeque;
 
 use toroid_card::event::EventControl;
@@ -179,6 +181,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             _ if let Some(status) = self.broken => status,
             Opcode::Put => return self.transmit_put(host, shared, d),
             Opcode::Send => return self.send_bytes(host, shared, d, PacketKind::Send),
+            Opcode::Atomic => return self.transmit_atomic(host, shared, d),
             Opcode::Message if self.try_send(Class::Request, request(d, PacketKind::Message)) => {
                 Status::Ok
             }
@@ -441,7 +444,8 @@ impl<H: Host, L: Link> Lane<H, L> {
         };
         let d = flight.summary.restore();
         if reply.control.kind() == PacketKind::Data
-            && d.control.opcode() == Opcode::Get
+            && d.control.opcode().fetches()
+            && !d.control.inline()
             && status == Status::Ok
         {
             let stored = store_payload(host, d.address(), d.length(), reply, payload);

@@ -1,5 +1,7 @@
 //! The target's half of a lane: requests touch buffers and raise events, and are answered in order.
 
+mod atomic;
+
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
@@ -134,9 +136,7 @@ impl<H: Host, L: Link> Lane<H, L> {
                 let outcome = self.take_send(host, shared, &packet, payload);
                 self.conclude(host, shared, packet.control, outcome);
             }
-            PacketKind::Atomic => {
-                self.conclude(host, shared, packet.control, Err(Status::Unsupported));
-            }
+            PacketKind::Atomic => self.serve_atomic(host, shared, &packet),
             _ => {}
         }
     }

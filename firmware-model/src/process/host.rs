@@ -8,12 +8,13 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use toroid_card::atomic::Update;
 use toroid_card::bus::HostRange;
 use toroid_card::host::INLINE_BYTES;
 use toroid_card::inline::{self, Inline};
 use toroid_card::registers::Vector;
 use toroid_card::ring::{ENTRY_BYTES, Mapped};
-use toroid_card::{Access, BusError, Iova};
+use toroid_card::{Access, BusError, Iova, Status};
 
 use super::{Panel, PanelHeader};
 use crate::{Backing, ContextCounters, Fault, Host};
@@ -199,6 +200,12 @@ impl Host for ProcessHost {
         // SAFETY: the word is mapped and aligned, and the host reads it atomically.
         unsafe { self.words(to, 8)?.cast::<AtomicU64>().as_ref() }.store(count, Ordering::Release);
         Ok(())
+    }
+
+    fn update(&self, at: Iova, update: Update) -> Result<u64, Status> {
+        let word = self.translate(at, update.width, Access::Write)?;
+        // SAFETY: the word is mapped for writing.
+        unsafe { update.apply(word) }
     }
 
     fn backing(&self, start: Iova) -> Option<Backing> {

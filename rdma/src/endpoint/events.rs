@@ -231,6 +231,7 @@ impl State {
         let named = BufferId { key: key.into(), owner: peer.0, job_key: self.job_key };
         let (kind, buffer) = match opcode {
             Opcode::Send => (EventKind::SendDone, BufferId::default()),
+            Opcode::Atomic => (EventKind::AtomicDone, named),
             Opcode::Get => (EventKind::GetDone, named),
             _ => (EventKind::PutDone, named),
         };

@@ -30,6 +30,7 @@ use crate::{
 };
 use lifecycle::Inner;
 pub use state::MAX_OUTSTANDING;
+pub use transfers::atomics::{Atomic, Word};
 
 /// A rank's way into its job, with its own buffers, events and flush.
 ///

@@ -3,6 +3,8 @@
 //! A transfer goes straight to the card while its peer has an allowance. Otherwise it is held, in
 //! order, until the card has room and the peer has granted a credit for the event it will raise.
 
+pub(super) mod atomics;
+
 use std::ptr;
 use std::sync::Arc;
 
@@ -70,12 +72,12 @@ unsafe fn post(
 ) -> Result<()> {
     let mut own_map = None;
     if !descriptor.control.inline() {
-        let is_get = descriptor.control.opcode() == Opcode::Get;
-        let access = if is_get { Access::Write } else { Access::Read };
+        let access =
+            if descriptor.control.opcode().fetches() { Access::Write } else { Access::Read };
         let address;
         // SAFETY: passed on from the caller; the hold below keeps an owner.
         (address, own_map) = unsafe { maps.map(context.bus(), local, access) }?;
-        descriptor.data = Descriptor::pointing_at(address, local.len as u64);
+        descriptor.data[0] = address.0;
     }
     context.post(&mut peer.queue, descriptor)?;
     peer.credits -= u32::from(descriptor.control.notify());

@@ -1,5 +1,6 @@
 //! The cases, by topic. One that pins down a row of the table of faults starts with that row.
 
+mod atomics;
 mod collectives;
 mod costs;
 mod deaths;
@@ -19,6 +20,7 @@ use crate::case::Case;
 pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
     vec![
         ("transfers", transfers::cases()),
+        ("atomics", atomics::cases()),
         ("sends", sends::cases()),
         ("flush", flush::cases()),
         ("protection", protection::cases()),
