@@ -113,6 +113,7 @@ impl Torus {
     }
 
     /// Where `node` is.
+    #[inline]
     pub const fn coords(self, node: Node) -> [u32; 3] {
         let ([x, y, _], number) = (self.0, node.0 as u32);
         [number % x, number / x % y, number / (x * y)]
@@ -142,13 +143,20 @@ impl Torus {
     ///
     /// Dimensions go in the order z, y, x, each the shorter way round. A tie can only arise on
     /// entering a dimension, where the coordinate is still the source's: even ones go plus.
+    #[inline]
     pub fn next_hop(self, at: Node, to: Node) -> Option<Port> {
         let (here, there) = (self.coords(at), self.coords(to));
-        let axis = (0..3).rev().find(|&axis| here[axis] != there[axis])?;
-        let extent = self.0[axis];
-        let ahead = (there[axis] + extent - here[axis]) % extent;
-        let tie_goes_plus = 2 * ahead == extent && here[axis].is_multiple_of(2);
-        Some(Port::along(axis, 2 * ahead < extent || tie_goes_plus))
+        // No branches: in a router they would be unpredictable.
+        let differs = |axis: usize| u8::from(here[axis] != there[axis]) << axis;
+        let axis = (differs(0) | differs(1) | differs(2)).checked_ilog2()? as usize;
+        let ahead = self.steps_ahead(axis, here[axis], there[axis]);
+        Some(Port::along(axis, 2 * ahead + here[axis] % 2 <= self.0[axis]))
+    }
+
+    /// The steps from one coordinate to another along `axis`, going plus.
+    #[inline]
+    pub const fn steps_ahead(self, axis: usize, from: u32, to: u32) -> u32 {
+        to + self.0[axis] * (to < from) as u32 - from
     }
 
     /// Each node that a packet from `from` to `to` leaves, and by which port.

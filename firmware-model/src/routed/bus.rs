@@ -64,7 +64,7 @@ impl RoutedBus {
         let panel =
             Panel::create(FABRIC, (seat.torus, seat.node), ROUTER_PANEL, inlet_bytes(rings))?;
         panel.prepare(rings);
-        let kept = Kept::new(Station::new(seat, Arc::new(faults)), Arc::new(panel));
+        let kept = Kept::new(Station::new(seat, &faults), Arc::new(panel));
         let claims = Claims {
             registers: CardRegisters::new(seat.contexts() * seat.slots),
             contexts: (0..seat.contexts()).map(|_| Weak::new()).collect(),

@@ -26,7 +26,7 @@ pub(super) struct Links {
     news: Vec<Advert>,
     routes_are_stale: bool,
     sockets: Vec<(Port, Socket, Injector)>,
-    faults: Arc<Faults>,
+    faults: Faults,
     /// Masks of ports: held down by a fault, and last advertised as down.
     cut: u8,
     down: u8,
@@ -39,7 +39,7 @@ fn bit(port: Port) -> u8 {
 }
 
 impl Links {
-    pub fn new(torus: Torus, node: Node, faults: Arc<Faults>) -> Links {
+    pub fn new(torus: Torus, node: Node, faults: Faults) -> Links {
         Links {
             router: Router::new(node, Arc::new(Routes::new(torus, [])), BUFFER_WORDS),
             survey: Survey::new(torus),
@@ -98,16 +98,18 @@ impl Links {
     /// Puts on the cables all that they have room for. Returns whether there was any.
     pub fn transmit(&mut self) -> bool {
         while self.router.switch.take_discarded().is_some() {}
-        self.send_each(Router::transmit)
+        let busy = self.router.busy_ports().fold(0, |mask, port| mask | bit(port));
+        self.send_each(busy, Router::transmit)
     }
 
     fn send_each(
         &mut self,
+        ports: u8,
         next: impl Fn(&mut Router<Parcel>, Port) -> Option<Frame<Parcel>>,
     ) -> bool {
         let mut moved = false;
         for (port, socket, injector) in &mut self.sockets {
-            while self.down & bit(*port) == 0
+            while ports & !self.down & bit(*port) != 0
                 && socket.has_room()
                 && let Some(frame) = next(&mut self.router, *port)
             {
@@ -147,8 +149,7 @@ impl Links {
         let node = self.router.switch.node();
         self.now = now;
         if self.next_fault.is_some_and(|moment| moment <= now) {
-            let own = self.faults.down_at(now).filter(|&(end, _)| end == node);
-            self.cut = own.fold(0, |mask, (_, port)| mask | bit(port));
+            self.cut = self.faults.down_at(now).fold(0, |mask, (_, port)| mask | bit(port));
             self.next_fault = self.faults.next_change(now);
         }
         let mut down = self.cut;
@@ -164,7 +165,7 @@ impl Links {
             }
             self.learn(self.survey.next_advert(node, down));
         }
-        self.send_each(Router::flush);
+        self.send_each(u8::MAX, Router::flush);
     }
 
     /// Whether no working link waits for its other end.

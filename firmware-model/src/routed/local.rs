@@ -84,9 +84,9 @@ impl LocalTorus {
         };
         let inlets = torus.nodes().map(map).collect::<io::Result<Vec<_>>>()?;
         let end = |node: Node, port: Port| (inlets[usize::from(node.0)].clone(), port.index());
-        let (faults, now) = (Arc::new(faults), clock());
+        let now = clock();
         let station = |node| {
-            let mut station = Station::new(Seat { torus, node, slot: 0, slots: 1 }, faults.clone());
+            let mut station = Station::new(Seat { torus, node, slot: 0, slots: 1 }, &faults);
             for port in Port::ALL {
                 if let Some(far) = torus.neighbor(node, port) {
                     station.plug(

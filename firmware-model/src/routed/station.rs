@@ -1,7 +1,6 @@
 //! One rank's share of a card's network side: its contexts' transport, and the router or the way
 //! to it. It has no thread and no clock, and does not know what its cables are made of.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use toroid_card::frame::{Advert, Route};
@@ -57,8 +56,8 @@ pub struct Station {
 
 impl Station {
     /// A station with no cables yet. Its first [`tick`](Self::tick) comes after they are plugged.
-    pub fn new(seat: Seat, faults: Arc<Faults>) -> Station {
-        let faults = if seat.slot == 0 { faults } else { Arc::default() };
+    pub fn new(seat: Seat, faults: &Faults) -> Station {
+        let faults = if seat.slot == 0 { faults.at(seat.node) } else { Faults::default() };
         let links = Links::new(seat.torus, seat.node, faults);
         let transport = Transport::new(seat.node);
         Station { seat, transport, links, tethers: Vec::new(), cut_since: None, partitioned: false }

@@ -132,6 +132,12 @@ impl Faults {
         Ok(plan)
     }
 
+    /// The faults that `node` feels.
+    pub fn at(&self, node: Node) -> Faults {
+        let outages = self.outages.iter().filter(|((end, _), _)| *end == node).cloned().collect();
+        Faults { damage: self.damage.clone(), outages, seed: self.seed }
+    }
+
     /// Both ends of every link that is down at `now`.
     pub fn down_at(&self, now: Duration) -> impl Iterator<Item = (Node, Port)> {
         self.outages.iter().filter(move |(_, during)| during.contains(&now)).map(|(end, _)| *end)

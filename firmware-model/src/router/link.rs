@@ -4,14 +4,17 @@ use std::collections::VecDeque;
 
 use toroid_card::frame::{LANES, LINK_WINDOW, LinkControl, Route};
 
+use super::LinkStats;
+
 /// The sender goes back only when told of a gap, so a slow neighbour never causes a retry.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(super) struct Link<T> {
     /// Frames not yet acknowledged, oldest first. Those from `cursor` on are still to be sent.
     replay: VecDeque<(Route, Option<T>)>,
-    cursor: usize,
+    cursor: u16,
     /// How many in `replay` have been sent at least once.
-    high_water: usize,
+    high_water: u16,
     /// The number of the first in `replay`.
     oldest: u16,
     expected: u16,
@@ -23,7 +26,7 @@ pub(super) struct Link<T> {
     must_answer: bool,
     /// Nothing has been acknowledged since the last tick.
     waited: bool,
-    pub retries: u64,
+    pub stats: LinkStats,
 }
 
 impl<T: Clone> Link<T> {
@@ -40,14 +43,14 @@ impl<T: Clone> Link<T> {
             must_poll: false,
             must_answer: false,
             waited: false,
-            retries: 0,
+            stats: LinkStats::default(),
         }
     }
 
     /// Whether the next frame that it sends would be one pushed now.
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.cursor == self.replay.len() && self.cursor < LINK_WINDOW
+        usize::from(self.cursor) == self.replay.len() && self.replay.len() < LINK_WINDOW
     }
 
     #[inline]
@@ -60,16 +63,24 @@ impl<T: Clone> Link<T> {
         &self.replay
     }
 
-    /// The next numbered frame.
+    /// A numbered frame that is waiting to be sent, or sent again.
     #[inline]
-    pub fn next(&mut self, freed: [u16; LANES]) -> Option<(Route, LinkControl, Option<T>)> {
-        let (route, token) = self.replay.get(self.cursor).filter(|_| self.cursor < LINK_WINDOW)?;
-        let (route, token) = (*route, token.clone());
+    pub fn backlog(&self) -> Option<(Route, Option<T>)> {
+        let cursor = usize::from(self.cursor);
+        self.replay.get(cursor).filter(|_| cursor < LINK_WINDOW).cloned()
+    }
+
+    /// The link's fields for the next numbered frame, which is leaving.
+    #[inline]
+    pub fn number(&mut self, freed: [u16; LANES]) -> LinkControl {
         let control = self.stamp(freed);
-        self.retries += u64::from(self.cursor < self.high_water);
+        if self.cursor < self.high_water {
+            self.stats.retries += 1;
+        } else {
+            self.high_water += 1;
+        }
         self.cursor += 1;
-        self.high_water = self.high_water.max(self.cursor);
-        Some((route, control, token))
+        control
     }
 
     /// The link's fields for a frame that is about to leave.
@@ -78,7 +89,7 @@ impl<T: Clone> Link<T> {
         self.told = (self.expected, freed);
         self.must_answer = false;
         LinkControl::new()
-            .with_sequence(self.oldest.wrapping_add(self.cursor as u16))
+            .with_sequence(self.oldest.wrapping_add(self.cursor))
             .with_expected(self.expected)
             .with_round(self.round)
             .with_wanted_round(self.wanted_round)
@@ -88,29 +99,37 @@ impl<T: Clone> Link<T> {
     /// Whether the other end should hear from this one, given how many `words` of credit may wait.
     #[inline]
     pub fn owes_status(&self, freed: [u16; LANES], words: u16) -> bool {
+        let owed = (0..LANES).map(|lane| freed[lane].wrapping_sub(self.told.1[lane]));
+        self.owes_answer(words) | (owed.fold(0, u16::max) > words)
+    }
+
+    /// Whether it has something to send other than credit.
+    #[inline]
+    pub fn is_pressing(&self, words: u16) -> bool {
+        self.owes_answer(words) | !self.is_ready()
+    }
+
+    #[inline]
+    fn owes_answer(&self, words: u16) -> bool {
         let frames = usize::from(self.expected.wrapping_sub(self.told.0));
-        self.must_poll
-            || self.must_answer
-            || frames > usize::from(words).min(LINK_WINDOW / 4)
-            || (0..LANES).any(|lane| freed[lane].wrapping_sub(self.told.1[lane]) > words)
+        self.must_poll | self.must_answer | (frames > usize::from(words).min(LINK_WINDOW / 4))
     }
 
     /// Whether `control` acknowledges only what has been sent.
     #[inline]
     pub fn is_plausible(&self, control: LinkControl) -> bool {
-        usize::from(control.expected().wrapping_sub(self.oldest)) <= self.cursor
+        control.expected().wrapping_sub(self.oldest) <= self.cursor
     }
 
     /// Takes the plausible fields of a frame. Returns whether it is `numbered` and the next in order.
     #[inline]
     pub fn receive(&mut self, control: LinkControl, numbered: bool) -> bool {
-        while self.oldest != control.expected() {
-            self.replay.pop_front();
-            self.oldest = self.oldest.wrapping_add(1);
-            self.cursor -= 1;
-            self.high_water -= 1;
-            self.waited = false;
-        }
+        let count = control.expected().wrapping_sub(self.oldest);
+        (0..count).for_each(|_| drop(self.replay.pop_front()));
+        self.oldest = control.expected();
+        self.cursor -= count;
+        self.high_water -= count;
+        self.waited &= count == 0;
         if control.wanted_round() != self.round {
             (self.round, self.cursor) = (control.wanted_round(), 0);
         }

@@ -12,6 +12,7 @@
 mod deadlock;
 mod fault;
 mod link;
+mod queues;
 mod routes;
 mod survey;
 mod switch;
@@ -65,7 +66,7 @@ pub struct LinkStats {
 pub struct Router<T> {
     /// The host injects, ejects and changes routes here. The link side is the router's own.
     pub switch: Switch<T>,
-    links: [(Link<T>, LinkStats); 6],
+    links: [Link<T>; 6],
     /// The credit that may wait for a frame going the same way.
     lazy_words: u16,
 }
@@ -75,29 +76,38 @@ impl<T: Clone> Router<T> {
     pub fn new(node: Node, routes: Arc<Routes>, buffer_words: u16) -> Self {
         Router {
             switch: Switch::new(node, routes, buffer_words),
-            links: std::array::from_fn(|_| (Link::new(), LinkStats::default())),
+            links: std::array::from_fn(|_| Link::new()),
             lazy_words: buffer_words / 4,
         }
+    }
+
+    /// The ports for which [`transmit`](Self::transmit) may have a frame. It has none for the others.
+    #[inline]
+    pub fn busy_ports(&self) -> impl Iterator<Item = Port> + use<T> {
+        switch::ports_in(self.switch.requested | self.switch.stirred)
     }
 
     /// The next frame for a cable that is free: a retry, an advert, a packet, or an urgent status.
     #[inline]
     pub fn transmit(&mut self, port: Port) -> Option<Frame<T>> {
-        let (link, counters) = &mut self.links[port.index()];
-        if link.is_ready()
-            && let Some(Departure { route, token }) = self.switch.grant(port)
-        {
-            counters.packets += u64::from(route.kind() == FrameKind::Data);
-            counters.bytes += route.payload_len() as u64;
-            link.push(route, Some(token));
-        }
+        let link = &mut self.links[port.index()];
+        let next = match link.is_ready() {
+            true => self.switch.grant(port).map(|Departure { route, token }| {
+                link.stats.packets += u64::from(route.kind() == FrameKind::Data);
+                link.stats.bytes += route.payload_len() as u64;
+                link.push(route, Some(token.clone()));
+                (route, Some(token))
+            }),
+            false => link.backlog(),
+        };
         let freed = self.switch.freed(port);
-        match link.next(freed) {
-            Some((route, link, token)) => {
-                Some(Frame { header: Header { route, link }, freed, token })
-            }
-            None => self.status(port, self.lazy_words),
-        }
+        let frame = next.map(|(route, token)| Frame {
+            header: Header { route, link: link.number(freed) },
+            freed,
+            token,
+        });
+        self.switch.stirred &= !(u8::from(link.is_ready()) << port.index());
+        frame.or_else(|| self.status(port, self.lazy_words))
     }
 
     /// A status frame, if any acknowledgement or credit is owed. Left alone, small debts wait for a
@@ -109,7 +119,7 @@ impl<T: Clone> Router<T> {
 
     #[inline]
     fn status(&mut self, port: Port, lazy_words: u16) -> Option<Frame<T>> {
-        let (link, freed) = (&mut self.links[port.index()].0, self.switch.freed(port));
+        let (link, freed) = (&mut self.links[port.index()], self.switch.freed(port));
         link.owes_status(freed, lazy_words).then(|| {
             let header = Header { route: Route::new(), link: link.stamp(freed) };
             Frame { header, freed, token: None }
@@ -119,12 +129,14 @@ impl<T: Clone> Router<T> {
     /// Takes a frame that passed its CRC. Returns the advert in it, for a [`Survey`].
     #[inline]
     pub fn receive(&mut self, port: Port, frame: Frame<T>) -> Result<Option<Advert>, Violation> {
-        let (link, route) = (&mut self.links[port.index()].0, frame.header.route);
+        let (link, route) = (&mut self.links[port.index()], frame.header.route);
         if !link.is_plausible(frame.header.link) {
             return Err(Violation("acknowledges what was never sent"));
         }
         self.switch.credit(port, frame.freed);
-        if !link.receive(frame.header.link, route.kind() != FrameKind::Status) {
+        let is_next = link.receive(frame.header.link, route.kind() != FrameKind::Status);
+        self.switch.stirred |= u8::from(link.is_pressing(self.lazy_words)) << port.index();
+        if !is_next {
             return Ok(None);
         }
         if route.kind() == FrameKind::Advert {
@@ -141,45 +153,46 @@ impl<T: Clone> Router<T> {
 
     /// Notes a frame that failed its CRC.
     pub fn receive_damaged(&mut self, port: Port) {
-        let (link, counters) = &mut self.links[port.index()];
-        counters.crc_errors += 1;
+        let link = &mut self.links[port.index()];
+        link.stats.crc_errors += 1;
         link.poll();
+        self.switch.stirred |= 1 << port.index();
     }
 
     /// Queues an advert for the neighbour on `port`.
     pub fn advertise(&mut self, port: Port, advert: Advert) {
-        self.links[port.index()].0.push(Route::from_bits(advert.into_bits()), None);
+        self.links[port.index()].push(Route::from_bits(advert.into_bits()), None);
+        self.switch.stirred |= 1 << port.index();
     }
 
     /// Marks the passing of about a round trip. Ticking too often costs only status frames.
     pub fn tick(&mut self, port: Port) {
-        self.links[port.index()].0.tick(self.switch.is_stalled(port));
+        let link = &mut self.links[port.index()];
+        link.tick(self.switch.is_stalled(port));
+        self.switch.stirred |= u8::from(link.is_pressing(self.lazy_words)) << port.index();
     }
 
     /// Whether `port` waits for nothing from the other end, and so needs no ticks.
     #[inline]
     pub fn is_settled(&self, port: Port) -> bool {
-        self.links[port.index()].0.unacknowledged().is_empty() && !self.switch.is_stalled(port)
+        self.links[port.index()].unacknowledged().is_empty() && !self.switch.is_stalled(port)
     }
 
     /// The packets sent on `port` that may not have arrived. If the link has failed they stay here,
     /// and go on when it comes back.
     pub fn unacknowledged(&self, port: Port) -> impl Iterator<Item = (Route, &T)> {
-        let frames = self.links[port.index()].0.unacknowledged().iter();
+        let frames = self.links[port.index()].unacknowledged().iter();
         frames.filter_map(|(route, token)| Some((*route, token.as_ref()?)))
     }
 
     /// Zeroes every link's counters.
     pub fn clear_counters(&mut self) {
         self.switch.clear_stalls();
-        for (link, counters) in &mut self.links {
-            (link.retries, *counters) = Default::default();
-        }
+        self.links.iter_mut().for_each(|link| link.stats = LinkStats::default());
     }
 
     /// What `port` has done.
     pub fn counters(&self, port: Port) -> LinkStats {
-        let (link, counters) = &self.links[port.index()];
-        LinkStats { stalls: self.switch.stalls(port), retries: link.retries, ..*counters }
+        LinkStats { stalls: self.switch.stalls(port), ..self.links[port.index()].stats }
     }
 }

@@ -5,6 +5,7 @@
 //! descends. `docs/routing.md` shows why neither part can deadlock.
 
 use std::collections::VecDeque;
+use std::hint::select_unpredictable;
 use std::sync::OnceLock;
 
 use toroid_card::frame::{LANES, Route};
@@ -75,8 +76,14 @@ impl Routes {
                 .next(at, input.filter(|_| on_detour), to)
                 .map_or(Hop::Discard, |port| Hop::Forward(port, first_lane + DETOUR_LANE)),
             None if on_detour => Hop::Discard,
-            _ if input == Some(port.opposite()) => Hop::Forward(port, route.lane()),
-            _ => Hop::Forward(port, first_lane + self.ring_lane(at, port, to)),
+            _ => {
+                let (straight_on, turning) =
+                    (route.lane(), first_lane + self.ring_lane(at, port, to));
+                Hop::Forward(
+                    port,
+                    select_unpredictable(input == Some(port.opposite()), straight_on, turning),
+                )
+            }
         }
     }
 
@@ -86,19 +93,12 @@ impl Routes {
     fn ring_lane(&self, at: Node, port: Port, to: Node) -> usize {
         let (axis, target) = (port.axis(), self.torus.coords(to));
         let (here, there) = (self.torus.coords(at)[axis], target[axis]);
-        let extent = self.torus.dims()[axis];
-        let (low, high) = if port.is_plus() { (here, there) } else { (there, here) };
-        let passes = |mark| match low < high {
-            true => low < mark && mark < high,
-            false => low < mark || mark < high,
-        };
-        if !self.avoids_deadlock || passes(extent / 2) {
-            0
-        } else if passes(0) {
-            1
-        } else {
-            target.iter().sum::<u32>() as usize % 2
-        }
+        let (low, high) = select_unpredictable(port.is_plus(), (here, there), (there, here));
+        let ahead = |to| self.torus.steps_ahead(axis, low, to);
+        let passes = |mark| (0 < ahead(mark)) & (ahead(mark) < ahead(high));
+        let either = target.iter().sum::<u32>() % 2 == 1;
+        let middle = self.torus.dims()[axis] / 2;
+        usize::from(self.avoids_deadlock & !passes(middle) & (passes(0) | either))
     }
 }
 

@@ -1,11 +1,11 @@
 //! The 7x7 switch: input buffers, credits and arbitration.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use toroid_card::frame::{LANES, Route};
 use toroid_card::{Class, Node, Port};
 
+use super::queues::Queues;
 use super::routes::{Hop, Routes};
 
 /// The switch's seventh side.
@@ -53,6 +53,16 @@ fn next_in_turn(bits: u64, turn: u8) -> usize {
     ((bits.rotate_right(turn.into()).trailing_zeros() + u32::from(turn)) % 64) as usize
 }
 
+/// The ports whose bits are set.
+#[inline]
+pub(super) fn ports_in(mut mask: u8) -> impl Iterator<Item = Port> {
+    std::iter::from_fn(move || {
+        let port = *Port::ALL.get(mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(port)
+    })
+}
+
 /// One node's switch, for links that lose nothing. [`Router`](super::Router) adds the link layer.
 ///
 /// A packet is a [`Route`] and a token `T`, which the switch never looks at. The driver decides
@@ -60,17 +70,17 @@ fn next_in_turn(bits: u64, turn: u8) -> usize {
 /// inputs take turns at a lane; one that is short of credit keeps its turn, so that small packets
 /// cannot starve a large one.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Switch<T> {
     node: Node,
     buffer_words: u16,
     /// A bit for each output with a request.
-    requested: u8,
+    pub(super) requested: u8,
+    /// A bit for each port with something to tell the other end. The switch sets it on freeing room.
+    pub(super) stirred: u8,
     routes: Arc<Routes>,
-    /// For each queue, the words that have entered and left. Both wrap.
-    entered: [u16; QUEUES],
-    left: [u16; QUEUES],
+    queues: Queues<T, QUEUES>,
     outputs: [Output; 7],
-    queues: [VecDeque<(Route, T)>; QUEUES],
     discarded: Vec<Departure<T>>,
 }
 
@@ -86,10 +96,9 @@ impl<T> Switch<T> {
             buffer_words,
             requested: 0,
             routes,
-            entered: [0; QUEUES],
-            left: [0; QUEUES],
+            stirred: 0,
             outputs: Default::default(),
-            queues: std::array::from_fn(|_| VecDeque::new()),
+            queues: Queues::new(),
             discarded: Vec::new(),
         }
     }
@@ -130,10 +139,10 @@ impl<T> Switch<T> {
         self.enqueue(port.index() * LANES + route.lane(), route, token)
     }
 
-    /// A bit for each port that a packet wants to leave by, with or without credit.
+    /// The ports that a packet wants to leave by, with or without credit.
     #[inline]
-    pub fn requested_ports(&self) -> u8 {
-        self.requested & !(1 << HOST)
+    pub fn requested_ports(&self) -> impl Iterator<Item = Port> + use<T> {
+        ports_in(self.requested)
     }
 
     /// The next packet for `port` that the other end has room for.
@@ -161,7 +170,8 @@ impl<T> Switch<T> {
     #[inline]
     pub fn eject(&mut self, class: Class) -> Option<Departure<T>> {
         let lane = class as usize * LANES / 2;
-        if self.outputs[HOST].requested & 1 << lane == 0 { None } else { self.dequeue(HOST, lane) }
+        let waiting = self.requested & 1 << HOST != 0 && self.outputs[HOST].requests[lane] != 0;
+        if waiting { self.dequeue(HOST, lane) } else { None }
     }
 
     /// A packet that had no way on. The driver collects these.
@@ -173,7 +183,7 @@ impl<T> Switch<T> {
     /// For each lane, the words that have ever left the input buffer of `port`.
     #[inline]
     pub fn freed(&self, port: Port) -> [u16; LANES] {
-        std::array::from_fn(|lane| self.left[port.index() * LANES + lane])
+        std::array::from_fn(|lane| self.queues.words_freed(port.index() * LANES + lane))
     }
 
     /// Takes credit: what [`freed`](Self::freed) returned at the other end of `port`.
@@ -206,7 +216,7 @@ impl<T> Switch<T> {
 
     /// The output and lane whose credit the first packet in a link's input buffer is waiting for.
     pub fn blocked_on(&self, input: Port, lane: usize) -> Option<(Port, usize)> {
-        let &(route, _) = self.queues[input.index() * LANES + lane].front()?;
+        let route = self.queues.front(input.index() * LANES + lane)?;
         match self.routes.hop(self.node, Some(input), route) {
             Hop::Forward(port, lane) if self.credit_to_spend(port, lane).is_none() => {
                 Some((port, lane))
@@ -219,7 +229,7 @@ impl<T> Switch<T> {
     #[inline]
     fn credit_to_spend(&self, port: Port, lane: usize) -> Option<u16> {
         let output = &self.outputs[port.index()];
-        let words = self.queues[output.candidate(lane)].front()?.0.words();
+        let words = self.queues.front(output.candidate(lane))?.words();
         self.fits(output.sent[lane].wrapping_sub(output.freed[lane]), words).then_some(words)
     }
 
@@ -230,12 +240,10 @@ impl<T> Switch<T> {
 
     #[inline]
     fn enqueue(&mut self, queue: usize, route: Route, token: T) -> Result<(), T> {
-        if !self.fits(self.entered[queue].wrapping_sub(self.left[queue]), route.words()) {
+        if !self.fits(self.queues.words_held(queue), route.words()) {
             return Err(token);
         }
-        self.entered[queue] = self.entered[queue].wrapping_add(route.words());
-        self.queues[queue].push_back((route, token));
-        if self.queues[queue].len() == 1 {
+        if self.queues.push(queue, route, token) {
             self.request_output(queue);
         }
         Ok(())
@@ -250,21 +258,23 @@ impl<T> Switch<T> {
         output.requested &= !(u8::from(output.requests[lane] == 0) << lane);
         self.requested &= !(u8::from(output.requested == 0) << side);
         let Departure { route, token } = self.pop(queue)?;
-        self.request_output(queue);
+        if self.queues.front(queue).is_some() {
+            self.request_output(queue);
+        }
         Some(Departure { route: route.with_lane(lane), token })
     }
 
     #[inline]
     fn pop(&mut self, queue: usize) -> Option<Departure<T>> {
-        let (route, token) = self.queues[queue].pop_front()?;
-        self.left[queue] = self.left[queue].wrapping_add(route.words());
+        let (route, token) = self.queues.pop(queue)?;
+        self.stirred |= u8::from(queue < LINK_QUEUES) << (queue / LANES % 8);
         Some(Departure { route, token })
     }
 
     /// Routes the first packet of a queue.
     #[inline]
     fn request_output(&mut self, queue: usize) {
-        while let Some(&(route, _)) = self.queues[queue].front() {
+        while let Some(route) = self.queues.front(queue) {
             let input = Port::ALL.get(queue / LANES).copied();
             let (side, lane) = match self.routes.hop(self.node, input, route) {
                 Hop::Deliver => (HOST, route.class() as usize * LANES / 2),

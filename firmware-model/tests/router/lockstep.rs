@@ -35,11 +35,11 @@ impl Lockstep {
         self.steps += 1;
         let mut moved = 0;
         for (from, cables) in self.cables.iter_mut().enumerate() {
-            for (port, cable) in Port::ALL.into_iter().zip(cables) {
-                let Some((to, injector)) = cable else { continue };
-                if self.steps.is_multiple_of(16) {
-                    self.routers[from].tick(port);
-                }
+            if self.steps.is_multiple_of(64) {
+                Port::ALL.into_iter().for_each(|port| self.routers[from].tick(port));
+            }
+            for port in self.routers[from].busy_ports() {
+                let Some((to, injector)) = &mut cables[port.index()] else { continue };
                 let Some(frame) = self.routers[from].transmit(port) else { continue };
                 moved += usize::from(frame.token.is_some());
                 let receiver = &mut self.routers[usize::from(to.0)];

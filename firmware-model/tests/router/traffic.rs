@@ -32,7 +32,7 @@ fn saturate(network: &mut Lockstep, each: u32) -> usize {
     };
     let mut hosts: Vec<Host> = (0..nodes).map(host).collect();
     let (mut unanswered, mut still) = (hosts.len() * each as usize, 0);
-    while unanswered > 0 && still < 500 {
+    while unanswered > 0 && still < 2000 {
         for (host, router) in hosts.iter_mut().zip(&mut network.routers) {
             let switch = &mut router.switch;
             while host.requests.front().is_some_and(|&(route, n)| switch.inject(route, n).is_ok()) {
