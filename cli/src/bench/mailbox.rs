@@ -2,7 +2,7 @@
 //!
 //! A copy that nobody reads need never leave the sender's cache, so it would time nothing.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use toroid_rdma::{Buffer, BufferId, Endpoint, EventKind, Options, Permission, Rank};
 
@@ -11,6 +11,7 @@ use super::stopwatch::Step;
 
 const LINE: usize = 64;
 const PAGE: usize = 4096;
+type Block = [[u8; LINE]; 8];
 
 /// A kind of memory.
 #[derive(Clone, Copy, Serialize, Deserialize, clap::ValueEnum)]
@@ -32,7 +33,14 @@ impl Tray {
     fn new(trial: &Trial<'_>, len: usize) -> Result<Tray> {
         let buffer = match trial.memory {
             Memory::Alloc => trial.endpoint.alloc(len)?,
-            Memory::Malloc => Buffer::from(vec![0; len + PAGE]),
+            Memory::Malloc => {
+                let mut bytes = Vec::new();
+                bytes
+                    .try_reserve_exact(len + PAGE)
+                    .with_context(|| format!("cannot allocate {len} bytes"))?;
+                bytes.resize(len + PAGE, 0);
+                Buffer::from(bytes)
+            }
         };
         Ok(Tray { start: buffer.as_ptr().align_offset(PAGE), buffer })
     }
@@ -101,12 +109,20 @@ impl<'a> Mailbox<'a> {
     #[inline(always)]
     pub fn check(&self, slot: usize, len: usize, from: Rank, step: Step) -> Result<()> {
         let (at, due) = (self.inbox.start + slot * self.stride, filling(from, slot, step));
-        let difference = |index| self.inbox.buffer.load::<u8>(at + index) ^ due;
-        let lines = (0..len.div_ceil(LINE)).map(|line| difference(line * LINE));
-        match lines.fold(difference(len - 1), |all, one| all | one) {
-            0 if !step.untimed => Ok(()),
-            glimpsed => self.check_every_byte(at, len, due, glimpsed),
+        let inbox = &self.inbox.buffer;
+        let mut glimpsed = inbox.load::<u8>(at + len - 1) ^ due;
+        // Only the bytes that are used get loaded, under one bounds check for many lines.
+        for block in 0..len / size_of::<Block>() {
+            let lines: Block = inbox.load(at + block * size_of::<Block>());
+            glimpsed |= lines.iter().fold(0, |all, line| all | (line[0] ^ due));
         }
+        for line in (len - len % size_of::<Block>()..len).step_by(LINE) {
+            glimpsed |= inbox.load::<u8>(at + line) ^ due;
+        }
+        if glimpsed != 0 || step.untimed {
+            self.check_every_byte(at, len, due, glimpsed)?;
+        }
+        Ok(())
     }
 
     #[cold]
@@ -155,7 +171,9 @@ mod tests {
 
     #[test]
     fn a_wrong_byte_fails_the_run() {
-        for (spoilt, untimed) in [(0, false), (4160, false), (4999, false), (4161, true)] {
+        for (spoilt, untimed) in
+            [(0, false), (4672, false), (4160, false), (4999, false), (4161, true)]
+        {
             let expected = format!("byte {spoilt} of a message of 5000 arrived as 0xee, not 0x01");
             assert_eq!(verdict(spoilt, untimed), expected);
         }

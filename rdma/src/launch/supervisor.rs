@@ -1,6 +1,6 @@
 //! Watches a job's ranks, and ends the rest when one fails or the user says so.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -64,7 +64,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when the job is over, or must be ended, with the failure that is to blame.
     fn watch(&mut self, keep_going: bool, tell: &mut dyn FnMut(Notice)) -> Option<Ending> {
-        let (mut told, mut blamed, mut seen) = (Vec::new(), None, 0);
+        let (mut told, mut blamed, mut seen) = (HashSet::new(), None, 0);
         while !self.running.is_empty() {
             self.wait(None, |job| job.endings.len() > seen);
             let failed = self.await_explanation(seen);
@@ -78,8 +78,7 @@ impl<'a> Supervisor<'a> {
                 continue;
             }
             for notice in notices(&self.endings, first_loss) {
-                if !told.contains(&notice) {
-                    told.push(notice);
+                if told.insert(notice) {
                     tell(notice);
                 }
                 if let Notice::Failed(_, ending) = notice {

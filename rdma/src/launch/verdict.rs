@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use crate::Rank;
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ending {
     /// By itself, with this status.
     Exited(u8),
@@ -38,7 +38,7 @@ impl fmt::Display for Ending {
 }
 
 /// What a job's user should be told. Causes come before their consequences.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Notice {
     /// A rank failed.
     Failed(Rank, Ending),
