@@ -44,7 +44,7 @@ codes! {
         Completed = 1,
         /// A peer's put or atomic has landed, whole.
         Written = 2,
-        /// A peer's get has finished reading.
+        /// A peer's get has finished reading, and its bytes are in that peer's memory.
         Read = 3,
         /// A peer's send has used up a `Receive` buffer; `length` is the bytes stored. It is
         /// raised whether or not the send had `notify`.

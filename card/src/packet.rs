@@ -40,7 +40,8 @@ codes! {
         /// Request: raises `Written` for `data[0]` bytes that are already in place. It ends a list
         /// of pieces, or a put by a card that can reach the target's memory itself.
         Written = 7,
-        /// Request: raises `Read` in the same way.
+        /// Request: raises `Read`. It follows a get with `notify`, once the bytes are in the
+        /// initiator's memory.
         Read = 8,
         /// Reply: request number `key` ended with `status`, and those before it that had no reply
         /// of their own succeeded.

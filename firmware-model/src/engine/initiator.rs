@@ -43,6 +43,8 @@ pub(super) struct Outgoing<H: Host> {
     /// Why the target has refused it.
     refusal: Option<Status>,
     flying: VecDeque<Flight>,
+    /// `Read` packets for gets that have landed, until the link has room between transfers.
+    receipts: VecDeque<Packet>,
     /// Counts of numbered requests: sent, covered by a demand for an answer, and answered.
     sent: u64,
     asked: u64,
@@ -58,6 +60,7 @@ impl<H: Host> Outgoing<H> {
             position: 0,
             refusal: None,
             flying: VecDeque::new(),
+            receipts: VecDeque::new(),
             sent: ORIGIN,
             asked: ORIGIN,
             answered: ORIGIN,
@@ -71,7 +74,7 @@ impl<H: Host> Outgoing<H> {
     }
 
     pub fn is_congested(&self) -> bool {
-        self.is_transmitting() || self.next_to_retire().is_some()
+        self.is_transmitting() || self.next_to_retire().is_some() || !self.receipts.is_empty()
     }
 
     #[inline(always)]
@@ -124,11 +127,11 @@ impl<H: Host, L: Link> Lane<H, L> {
         shared: &mut Shared<H>,
         d: &Descriptor,
     ) -> Result<(), Breakdown> {
-        if !self.outgoing.is_transmitting() && self.transmit(host, shared, d) {
-            return Ok(());
-        }
         if self.outgoing.waiting.len() + self.outgoing.flying.len() >= PEER_WINDOW as usize {
             return Err(Breakdown);
+        }
+        if !self.outgoing.is_transmitting() && self.transmit(host, shared, d) {
+            return Ok(());
         }
         self.outgoing.waiting.push_back(*d);
         self.tend(host, shared);
@@ -137,10 +140,12 @@ impl<H: Host, L: Link> Lane<H, L> {
 
     pub fn transmit_waiting(&mut self, host: &H, shared: &mut Shared<H>) -> bool {
         let before = (self.outgoing.waiting.len(), self.outgoing.position);
+        self.send_receipts();
         while let Some(&descriptor) = self.outgoing.waiting.front()
             && self.transmit(host, shared, &descriptor)
         {
             self.outgoing.waiting.pop_front();
+            self.send_receipts();
         }
         before != (self.outgoing.waiting.len(), self.outgoing.position)
     }
@@ -456,6 +461,26 @@ impl<H: Host, L: Link> Lane<H, L> {
         }
         if reply.control.last() {
             outgoing.answered = flight.number;
+            // Once the target has its event, the initiator may use the bytes.
+            if d.control.opcode() == Opcode::Get
+                && d.control.notify()
+                && flight.status == Status::Ok
+            {
+                outgoing.receipts.push_back(request(&d, PacketKind::Read));
+                self.send_receipts();
+            }
+        }
+    }
+
+    fn send_receipts(&mut self) {
+        while let Some(&receipt) = self.outgoing.receipts.front() {
+            if self.broken.is_none()
+                && (self.outgoing.position > 0 || !self.try_send(Class::Request, receipt))
+            {
+                self.congested = true;
+                break;
+            }
+            self.outgoing.receipts.pop_front();
         }
     }
 

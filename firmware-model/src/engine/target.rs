@@ -289,15 +289,12 @@ impl<H: Host, L: Link> Lane<H, L> {
         number: u64,
         position: &mut u64,
     ) -> Result<(), NoRoom> {
-        if !shared.events.has_room(host) {
-            return Err(NoRoom);
-        }
         let total = get.total();
         let source = shared.buffers.locate(get.key, get.offset, total, Access::Read);
         let control = PacketControl::new().with_kind(PacketKind::Data).with_last(true);
         let mut header =
             Packet { control, key: number.into(), data: [total, 0, 0, 0], ..Packet::default() };
-        let status = match source {
+        match source {
             Ok(start) if total <= INLINE_BYTES as u64 => {
                 header.data = Inline::default();
                 // SAFETY: `data` holds `INLINE_BYTES`.
@@ -306,18 +303,11 @@ impl<H: Host, L: Link> Lane<H, L> {
                 let status = read.map_or(Status::Fault, |()| Status::Ok);
                 header.control =
                     control.with_inline(true).with_inline_len(total as u8).with_status(status);
-                self.try_send(Class::Reply, header).then_some(status).ok_or(NoRoom)?
+                self.try_send(Class::Reply, header).then_some(()).ok_or(NoRoom)?;
             }
-            _ => loop {
-                if let Some(end) =
-                    self.send_fragment(host, Class::Reply, header, source, position)?
-                {
-                    break end;
-                }
-            },
-        };
-        if status == Status::Ok && get.control.notify() {
-            self.announce(host, shared, EventKind::Read, get);
+            _ => {
+                while self.send_fragment(host, Class::Reply, header, source, position)?.is_none() {}
+            }
         }
         Ok(())
     }

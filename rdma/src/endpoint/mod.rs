@@ -303,7 +303,8 @@ impl Endpoint {
     /// [`get`](Self::get).
     ///
     /// # Safety
-    /// The memory stays writable and unreferenced until the completion event or a flush.
+    /// The memory stays writable and unreferenced until the completion event, a flush, or the
+    /// target's event.
     #[inline(always)]
     pub unsafe fn get_raw(
         &self,

@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
         case!(puts_of_mixed_lengths_land_and_are_heard_in_order),
         case!(a_get_sees_earlier_puts),
         case!(a_source_is_free_once_the_target_has_its_event),
+        case!(a_get_has_landed_once_the_target_has_its_event).on("3x1x1"),
         case!(transfers_finish_while_both_sides_compute),
         case!(p1_length_0_with_null_pointers_completes_once),
     ]
@@ -128,6 +129,26 @@ fn a_source_is_free_once_the_target_has_its_event(m: &Member) {
         } else {
             m.expect(Written);
             assert_holds(&window, 0, &bytes);
+        }
+    }
+}
+
+/// Rank 0 gets from rank 1, and hears of that rank's event by way of rank 2.
+fn a_get_has_landed_once_the_target_has_its_event(m: &Member) {
+    let ((window, ids), copy) = (m.windows(100_000), m.local(100_000));
+    let bytes = pattern(0, window.len());
+    window.write(0, &bytes[..]);
+    m.meet();
+    for round in 0..m.count(400) {
+        let len = [8, 5000, 100_000][round % 3];
+        if m.me() == 0 {
+            copy.fill(.., 0);
+            m.get(copy.slice(..len), ids[1], 0, REMOTE).unwrap();
+            m.expect(Written);
+            assert_holds(&copy, 0, &bytes[..len]);
+        } else {
+            m.expect(if m.me() == 1 { Read } else { Written });
+            m.put(&[], ids[m.next().index()], 0, REMOTE).unwrap();
         }
     }
 }

@@ -36,6 +36,7 @@ fn a_sleeping_rank_wakes_for_each_kind_of_event(m: &Member) {
         m.put(&local, ids[1], 0, REMOTE).unwrap();
         pause();
         m.get(&local, ids[1], 0, REMOTE).unwrap();
+        m.flush().unwrap();
         pause();
         m.send(&local, Rank(1), REMOTE).unwrap();
         pause();
