@@ -20,69 +20,62 @@ pub const fn length(field: u8) -> u64 {
 /// `from` is readable for `len` bytes, and `len` is at most [`INLINE_BYTES`].
 #[inline(always)]
 pub unsafe fn load(from: *const u8, len: usize) -> Inline {
-    let word = |at: usize| {
-        // SAFETY: every read below ends at or before `len`.
-        unsafe {
-            match len - at {
-                8.. => from.add(at).cast::<u64>().read_unaligned(),
-                left @ 4.. => {
-                    let half = |at| u64::from(from.add(at).cast::<u32>().read_unaligned());
-                    half(at) | half(len - 4) << (8 * (left - 4))
-                }
-                0 => 0,
-                left => {
-                    let byte = |i: usize| u64::from(from.add(at + i).read()) << (8 * i);
-                    byte(0) | byte(left / 2) | byte(left - 1)
-                }
+    // SAFETY: every read ends at or before `len`.
+    unsafe {
+        let word = |at: usize| from.add(at).cast::<u64>().read_unaligned();
+        let half = |at: usize| u64::from(from.add(at).cast::<u32>().read_unaligned());
+        let byte = |at: usize| u64::from(from.add(at).read()) << (8 * at);
+        if len >= 8 {
+            // The last word may overlap the one before, and is shifted down to its own bytes.
+            let last = word(len - 8) >> (8 * (len.wrapping_neg() % 8));
+            match len {
+                ..=8 => [last, 0, 0, 0],
+                9..=16 => [word(0), last, 0, 0],
+                17..=24 => [word(0), word(8), last, 0],
+                _ => [word(0), word(8), word(16), last],
             }
+        } else if len >= 4 {
+            [half(0) | half(len - 4) << (8 * (len - 4)), 0, 0, 0]
+        } else if len > 0 {
+            [byte(0) | byte(len / 2) | byte(len - 1), 0, 0, 0]
+        } else {
+            [0; 4]
         }
-    };
-    match len {
-        8 => [word(0), 0, 0, 0],
-        ..8 => [word(0), 0, 0, 0],
-        9..=16 => [word(0), word(8), 0, 0],
-        17..=24 => [word(0), word(8), word(16), 0],
-        _ => [word(0), word(8), word(16), word(24)],
     }
 }
 
-/// Writes `len` bytes and no more.
+/// Writes the first `len` bytes of `words` and no more.
 ///
 /// # Safety
 /// `to` is writable for `len` bytes, and `len` is at most [`INLINE_BYTES`].
 #[inline(always)]
 pub unsafe fn store(to: *mut u8, words: Inline, len: usize) {
-    let put = |at: usize, word: u64| {
-        // SAFETY: every write below ends at or before `len`.
-        unsafe {
-            match len - at {
-                8.. => to.add(at).cast::<u64>().write_unaligned(word),
-                left @ 4.. => {
-                    to.add(at).cast::<u32>().write_unaligned(word as u32);
-                    to.add(len - 4)
-                        .cast::<u32>()
-                        .write_unaligned((word >> (8 * (left - 4))) as u32);
-                }
-                0 => {}
-                left => {
-                    for i in [0, left / 2, left - 1] {
-                        to.add(at + i).write((word >> (8 * i)) as u8);
-                    }
-                }
-            }
-        }
-    };
-    if len == 8 {
-        return put(0, words[0]);
-    }
-    put(0, words[0]);
-    if len > 8 {
-        put(8, words[1]);
-        if len > 16 {
-            put(16, words[2]);
-            if len > 24 {
-                put(24, words[3]);
-            }
+    // SAFETY: every write ends at or before `len`.
+    unsafe {
+        let word = |at: usize, value: u64| to.add(at).cast::<u64>().write_unaligned(value);
+        let half =
+            |at: usize| to.add(at).cast::<u32>().write_unaligned((words[0] >> (8 * at)) as u32);
+        let byte = |at: usize| to.add(at).write((words[0] >> (8 * at)) as u8);
+        // The last word goes first, so that the whole ones mend what it overlaps.
+        let last = |value: u64| word(len - 8, value << (8 * (len.wrapping_neg() % 8)));
+        if len == 8 {
+            word(0, words[0]);
+        } else if len > 24 {
+            last(words[3]);
+            (0..3).for_each(|index| word(8 * index, words[index]));
+        } else if len > 16 {
+            last(words[2]);
+            (0..2).for_each(|index| word(8 * index, words[index]));
+        } else if len > 8 {
+            last(words[1]);
+            word(0, words[0]);
+        } else if len >= 4 {
+            half(0);
+            half(len - 4);
+        } else if len > 0 {
+            byte(0);
+            byte(len / 2);
+            byte(len - 1);
         }
     }
 }

@@ -124,10 +124,10 @@ impl<M: RingMemory> Producer<M> {
         self.cursor.count
     }
 
-    /// The memory, and the slot in it of the entry that is so many after the next.
+    /// The memory, and the slot in it that the next entry will take.
     #[inline(always)]
-    pub fn slot_ahead(&self, entries: usize) -> (&M, usize) {
-        (&self.memory, (self.cursor.slot + entries) & (self.cursor.entries - 1))
+    pub fn next_slot(&self) -> (&M, usize) {
+        (&self.memory, self.cursor.slot)
     }
 }
 
@@ -157,18 +157,19 @@ impl<M: RingMemory> Consumer<M> {
         self.first_word().is_some()
     }
 
-    /// The oldest entry, phase bit and all, in place if the memory allows.
+    /// The oldest entry, phase bit and all, in place if the memory allows. There must be one.
     #[inline(always)]
-    pub fn front(&self) -> Option<impl Borrow<Entry>> {
-        self.first_word()?;
+    pub fn front(&self) -> impl Borrow<Entry> {
+        debug_assert!(self.is_ready());
         self.memory.fence(Ordering::Acquire);
-        Some(self.memory.load_body(self.cursor.slot))
+        self.memory.load_body(self.cursor.slot)
     }
 
     /// A copy of the oldest entry, with its phase bit clear. It stays in the ring.
     #[inline(always)]
     pub fn peek(&self) -> Option<Entry> {
-        let mut entry = *self.front()?.borrow();
+        self.first_word()?;
+        let mut entry = *self.front().borrow();
         entry[0] &= !1;
         Some(entry)
     }

@@ -1,5 +1,7 @@
 //! One context: posting descriptors, taking events, and arming interrupts.
 
+use std::borrow::Borrow;
+
 use toroid_card::event::EventControl;
 use toroid_card::host::{ORIGIN, PEER_WINDOW};
 use toroid_card::registers::{ContextState, Vector, context};
@@ -175,6 +177,14 @@ impl<C: ContextBus> Context<C> {
     #[inline(always)]
     pub fn next_event_control(&self) -> Option<EventControl> {
         self.events.first_word().map(EventControl::from)
+    }
+
+    /// Takes the event that [`next_event_control`](Self::next_event_control) has found.
+    #[inline(always)]
+    pub fn take_found_event(&mut self) -> Event {
+        let event = transmute!(*self.events.front().borrow());
+        self.events.advance();
+        event
     }
 
     /// Takes the oldest event.

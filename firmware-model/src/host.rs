@@ -81,6 +81,10 @@ pub trait Host {
     /// Writes an aligned count in one piece, visible after every earlier write.
     fn write_count(&self, to: Iova, count: u64) -> Result<(), Fault>;
 
+    /// A hint that the host will soon read these bytes, which another core has written.
+    #[inline(always)]
+    fn prefetch(&self, _start: Iova, _len: u64) {}
+
     /// The memfd that holds the memory at `start`, if other processes can map it.
     fn backing(&self, _start: Iova) -> Option<Backing> {
         None

@@ -96,6 +96,12 @@ pub trait Link {
         self.peek(Class::Request).map(|(packet, _)| packet.control)
     }
 
+    /// [`peek`](Self::peek), just after [`next_request`](Self::next_request) has found one.
+    #[inline(always)]
+    fn peek_found_request(&mut self) -> Option<(Packet, NonNull<u8>)> {
+        self.peek(Class::Request)
+    }
+
     /// The oldest packet of the class, and its payload, which is readable for
     /// [`payload_len`](Packet::payload_len) bytes until [`consume`](Self::consume).
     fn peek(&mut self, class: Class) -> Option<(Packet, NonNull<u8>)>;

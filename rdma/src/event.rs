@@ -103,7 +103,8 @@ impl Event {
     pub fn ok(self) -> Result<Event> {
         match self.status {
             Ok(()) => Ok(self),
-            Err(kind) => Err(self.failure(kind)),
+            // A copy, so that a good event need not leave the registers for this one's sake.
+            Err(kind) => Err(Event { status: Err(kind), ..self }.failure(kind)),
         }
     }
 

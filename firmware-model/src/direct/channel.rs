@@ -1,5 +1,6 @@
 //! One class of packets in one direction: a ring of headers beside a ring of payload bytes.
 
+use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,11 +15,7 @@ use crate::prefetch;
 /// The entries in a ring of headers.
 pub(super) const PACKETS: usize = 256;
 
-/// Stores leave the CPU in order, so a header whose line must first be fetched holds up all that
-/// follow. Lines are claimed this far ahead, beyond what the receiver's CPU prefetches.
-const CLAIM_AHEAD: usize = 8;
-
-const LINE: u64 = 64;
+const LINE: u64 = prefetch::LINE as u64;
 
 /// What the receiver has finished with, counted from [`ORIGIN`].
 #[repr(C)]
@@ -116,17 +113,22 @@ impl Sender {
     #[inline(always)]
     pub fn send(&mut self, packet: Packet) {
         self.headers.push(transmute!(packet));
-        self.claim(CLAIM_AHEAD);
         if packet.payload_len() > 0 {
             self.payload.position = self.payload.place(packet.payload_len()).1;
         }
     }
 
-    /// Starts to take over the cache line of the header that is so many after the next.
+    /// The address of the next header.
     #[inline(always)]
-    pub fn claim(&self, ahead: usize) {
-        let (memory, slot) = self.headers.slot_ahead(ahead);
-        prefetch::for_writing(memory.address(slot));
+    pub fn next_header(&self) -> usize {
+        let (memory, slot) = self.headers.next_slot();
+        memory.address(slot).addr()
+    }
+
+    /// The address of the next payload, if it is `len` bytes long.
+    #[inline(always)]
+    pub fn next_payload(&self, len: usize) -> usize {
+        self.payload.place(len).0.addr().get()
     }
 
     /// How many packets the receiver has taken.
@@ -159,11 +161,12 @@ impl Receiver {
         self.headers.first_word()
     }
 
+    /// The oldest packet. There must be one.
     #[inline(always)]
-    pub fn peek(&self) -> Option<(Packet, NonNull<u8>)> {
-        let packet: Packet = transmute!(self.headers.peek()?);
+    pub fn front(&self) -> (Packet, NonNull<u8>) {
+        let packet: Packet = transmute!(*self.headers.front().borrow());
         let len = packet.payload_len();
-        Some((packet, if len == 0 { NonNull::dangling() } else { self.payload.place(len).0 }))
+        (packet, if len == 0 { NonNull::dangling() } else { self.payload.place(len).0 })
     }
 
     /// Returns whether a sender that is asleep for want of room should now be woken.

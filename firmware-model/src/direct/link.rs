@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use toroid_card::packet::PacketControl;
 use toroid_card::registers::Vector;
-use toroid_card::{BufferKey, BufferKind, Class, Packet, Port, Status};
+use toroid_card::{BufferKey, BufferKind, Class, Packet, PacketKind, Port, Status};
 
 use super::Layout;
 use super::channel::{Receiver, Sender};
 use super::directory::{Directory, Seal, file_parts};
+use super::forecast::{Forecast, Span};
 use crate::process::{FileAddress, Panel, SharedMemory, Signals};
-use crate::{Link, LinkCounters, Remote};
+use crate::{Link, LinkCounters, Remote, prefetch};
 
 /// A peer that has taken no packet for this long is not polling, and its service thread is woken.
 const PATIENCE: Duration = Duration::from_micros(100);
@@ -43,8 +44,7 @@ pub struct DirectLink {
     receivers: [Receiver; 2],
     /// What a peer sent before it died is still delivered, so the near half stands alone.
     far: Result<Far, Status>,
-    /// A packet has been sent since the last request came.
-    spoke_last: bool,
+    forecast: Forecast,
     counters: NonNull<LinkCounters>,
     peer_occupancy: NonNull<AtomicU64>,
     /// The packets that had moved when the engine began to wait, and since when; `None` once the
@@ -82,7 +82,7 @@ impl DirectLink {
         DirectLink {
             receivers,
             far,
-            spoke_last: false,
+            forecast: Forecast::default(),
             counters: (&links[port.map_or(links.len() - 1, Port::index)]).into(),
             peer_occupancy: layout.occupancy(&near.panel, peer),
             stall: (0, None),
@@ -138,11 +138,12 @@ impl Far {
 }
 
 impl Link for DirectLink {
-    /// Small enough that the peer copies one piece out while the next goes in.
+    /// Small enough that the peer copies one piece out while the next goes in, and large enough for
+    /// `memcpy` to write whole lines without first fetching them from the peer.
     #[inline(always)]
     fn payload_limit(&self, total: u64) -> usize {
         let ring = self.far.as_ref().map_or(0, |far| far.senders[0].payload_bytes());
-        (total as usize / 8).next_multiple_of(1024).clamp(2048, 16384).min(ring / 4)
+        (total as usize / 8).next_multiple_of(1024).clamp(8 << 10, 16 << 10).min(ring / 4)
     }
 
     #[inline(always)]
@@ -153,12 +154,25 @@ impl Link for DirectLink {
     #[inline(always)]
     fn send(&mut self, class: Class, packet: Packet) {
         let Ok(far) = &mut self.far else { return };
-        far.senders[class as usize].send(packet);
+        let (sender, len) = (&mut far.senders[class as usize], packet.payload_len());
+        sender.send(packet);
+        if class == Class::Request {
+            let next_header = sender.next_header();
+            match (packet.control.kind(), &far.latest) {
+                (PacketKind::Written, Some((.., Remote { start: Some(start), .. }))) => {
+                    let start = start.addr().get().wrapping_add(packet.offset as usize);
+                    self.forecast
+                        .sent_in_place(Span { start, len: packet.total() as usize }, next_header);
+                }
+                _ if len > 0 => {
+                    self.forecast.sent(Span { start: sender.next_payload(len), len }, next_header)
+                }
+                _ => self.forecast.sent_inline(next_header),
+            }
+        }
         far.signals().raise_armed();
-        self.spoke_last = true;
-        let carried = u64::from(packet.control.inline_len()) + packet.payload_len() as u64;
         self.counters().packets.add(1);
-        self.counters().bytes.add(carried);
+        self.counters().bytes.add(u64::from(packet.control.inline_len()) + len as u64);
     }
 
     #[inline(always)]
@@ -166,22 +180,22 @@ impl Link for DirectLink {
         self.receivers[class as usize].is_ready()
     }
 
-    /// In a conversation this side speaks next. The peer is spinning on that slot, so taking it over
-    /// is slow, and is best done while the host is still reading the request.
     #[inline(always)]
     fn next_request(&mut self) -> Option<PacketControl> {
         let control = self.receivers[Class::Request as usize].first_word()?;
-        if std::mem::take(&mut self.spoke_last)
-            && let Ok(far) = &self.far
-        {
-            far.senders[Class::Request as usize].claim(0);
-        }
+        self.forecast.heard();
         Some(control.into())
     }
 
     #[inline(always)]
     fn peek(&mut self, class: Class) -> Option<(Packet, NonNull<u8>)> {
-        self.receivers[class as usize].peek()
+        let receiver = &self.receivers[class as usize];
+        receiver.is_ready().then(|| receiver.front())
+    }
+
+    #[inline(always)]
+    fn peek_found_request(&mut self) -> Option<(Packet, NonNull<u8>)> {
+        Some(self.receivers[Class::Request as usize].front())
     }
 
     #[inline(always)]
@@ -218,6 +232,7 @@ impl Link for DirectLink {
         let far = self.far.as_mut().ok()?;
         far.occupancy().store(key.into_bits(), Relaxed);
         compiler_fence(SeqCst);
+        prefetch::for_writing(far.senders[Class::Request as usize].next_header(), 1);
         match far.latest {
             Some((latest, seal, remote)) if latest == key && seal.is_intact() => Some(remote),
             _ => Some(far.look_up(key)),

@@ -6,6 +6,7 @@
 
 mod channel;
 mod directory;
+mod forecast;
 mod layout;
 mod link;
 mod wire;

@@ -12,6 +12,7 @@ use toroid_card::{
     Access, Class, Descriptor, Event, EventKind, Opcode, Packet, PacketKind, Status, inline,
 };
 
+use super::fifo::Fifo;
 use super::lane::{Lane, NoRoom, store_payload};
 use super::report::{Retired, Summary};
 use super::running::{Breakdown, Shared};
@@ -26,6 +27,7 @@ const SMALL_PUT_STREAK: u32 = 8;
 const ANSWER_LOOKS: usize = 64;
 
 /// A descriptor that needs no more sending.
+#[derive(Clone, Copy)]
 struct Flight {
     summary: Summary,
     /// It retires once this many requests are answered.
@@ -42,9 +44,9 @@ pub(super) struct Outgoing<H: Host> {
     position: u64,
     /// Why the target has refused it.
     refusal: Option<Status>,
-    flying: VecDeque<Flight>,
     /// `Read` packets for gets that have landed, until the link has room between transfers.
     receipts: VecDeque<Packet>,
+    flying: Fifo<Flight>,
     /// Counts of numbered requests: sent, covered by a demand for an answer, and answered.
     sent: u64,
     asked: u64,
@@ -59,8 +61,8 @@ impl<H: Host> Outgoing<H> {
             waiting: VecDeque::new(),
             position: 0,
             refusal: None,
-            flying: VecDeque::new(),
             receipts: VecDeque::new(),
+            flying: Fifo::new(),
             sent: ORIGIN,
             asked: ORIGIN,
             answered: ORIGIN,
@@ -83,7 +85,7 @@ impl<H: Host> Outgoing<H> {
     }
 
     fn next_to_retire(&self) -> Option<&Flight> {
-        self.flying.front().filter(|flight| reached(self.answered, flight.number))
+        self.flying.first().filter(|flight| reached(self.answered, flight.number))
     }
 
     /// Whether the next numbered request should demand an answer.
@@ -99,7 +101,7 @@ impl<H: Host> Outgoing<H> {
             self.asked = self.sent;
         }
         let (summary, number) = (descriptor.into(), self.sent);
-        self.flying.push_back(Flight { summary, number, numbered: true, status: Status::Ok });
+        self.flying.push(Flight { summary, number, numbered: true, status: Status::Ok });
     }
 }
 
@@ -370,12 +372,7 @@ impl<H: Host, L: Link> Lane<H, L> {
         {
             return;
         }
-        outgoing.flying.push_back(Flight {
-            summary,
-            number: outgoing.sent,
-            numbered: false,
-            status,
-        });
+        outgoing.flying.push(Flight { summary, number: outgoing.sent, numbered: false, status });
         self.congested |= self.outgoing.is_congested();
         // No later request may come to demand the answer that this one waits behind.
         if descriptor.control.signal()
@@ -405,7 +402,7 @@ impl<H: Host, L: Link> Lane<H, L> {
 
     pub fn fail_unanswered(&mut self, status: Status) {
         let outgoing = &mut self.outgoing;
-        for flight in &mut outgoing.flying {
+        for flight in outgoing.flying.iter_mut() {
             if flight.numbered && !reached(outgoing.answered, flight.number) {
                 flight.status = status;
             }
@@ -443,7 +440,7 @@ impl<H: Host, L: Link> Lane<H, L> {
     fn take_answer(&mut self, host: &H, reply: &Packet, payload: std::ptr::NonNull<u8>) {
         let outgoing = &mut self.outgoing;
         let mut status = reply.control.status();
-        let Some(flight) = outgoing.flying.front_mut() else {
+        let Some(flight) = outgoing.flying.first_mut() else {
             outgoing.refusal = (status != Status::Ok && outgoing.position > 0).then_some(status);
             return;
         };
@@ -488,14 +485,14 @@ impl<H: Host, L: Link> Lane<H, L> {
         let outgoing = &mut self.outgoing;
         let (before, answered) = (outgoing.flying.len(), outgoing.answered);
         while let Some(flight) =
-            outgoing.flying.front().filter(|flight| reached(answered, flight.number))
+            outgoing.flying.first().filter(|flight| reached(answered, flight.number))
         {
             let is_silent = |flight: &&Flight| {
                 reached(answered, flight.number)
                     && flight.status == Status::Ok
                     && !flight.summary.control.signal()
             };
-            let silent = outgoing.flying.as_slices().0.iter().take_while(is_silent).count();
+            let silent = outgoing.flying.iter().take_while(is_silent).count();
             if silent > 0 {
                 outgoing.retired.advance(silent as u64);
             } else if !outgoing.retired.retire(
@@ -506,7 +503,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             ) {
                 break;
             }
-            outgoing.flying.drain(..silent.max(1));
+            outgoing.flying.drop_first(silent.max(1));
         }
         outgoing.flying.len() != before
     }

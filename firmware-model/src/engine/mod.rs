@@ -2,6 +2,7 @@
 
 mod buffers;
 mod commands;
+mod fifo;
 mod initiator;
 mod lane;
 mod report;

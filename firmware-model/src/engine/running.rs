@@ -98,7 +98,10 @@ impl<H: Host, W: Wire> Running<H, W> {
     /// A lone put that goes at once is by far the commonest case, and is kept apart from the rest.
     #[inline(always)]
     pub fn fetch_put(&mut self, host: &H, wire: &mut W) -> bool {
-        let Some(entry) = self.descriptors.front() else { return false };
+        if !self.descriptors.is_ready() {
+            return false;
+        }
+        let entry = self.descriptors.front();
         let descriptor: &Descriptor = transmute_ref!(entry.borrow());
         let number = self.lane_numbers.get(descriptor.control.peer() as usize);
         let Some(lane) =

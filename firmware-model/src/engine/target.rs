@@ -82,10 +82,15 @@ impl<H: Host, L: Link> Lane<H, L> {
 
     #[inline(always)]
     fn serve_as(&mut self, host: &H, shared: &mut Shared<H>, control: PacketControl) {
-        let Some((packet, payload)) = self.link.peek(Class::Request) else { return };
+        let Some((packet, payload)) = self.link.peek_found_request() else { return };
         let packet = Packet { control, ..packet };
         match control.kind() {
-            PacketKind::Written => self.announce(host, shared, EventKind::Written, &packet),
+            PacketKind::Written => {
+                if let Some(buffer) = shared.buffers.get(packet.key) {
+                    host.prefetch(buffer.address.offset(packet.offset), packet.total());
+                }
+                self.announce(host, shared, EventKind::Written, &packet);
+            }
             PacketKind::Put => {
                 let outcome = self.take_put(host, shared, &packet, payload);
                 if outcome.is_ok() && control.last() && control.notify() {

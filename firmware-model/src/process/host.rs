@@ -17,7 +17,7 @@ use toroid_card::ring::{ENTRY_BYTES, Mapped};
 use toroid_card::{Access, BusError, Iova, Status};
 
 use super::{Panel, PanelHeader};
-use crate::{Backing, ContextCounters, Fault, Host};
+use crate::{Backing, ContextCounters, Fault, Host, prefetch};
 
 const OFFSET_BITS: u32 = 42;
 const MAX_MAPS: usize = 1 << (64 - OFFSET_BITS);
@@ -206,6 +206,14 @@ impl Host for ProcessHost {
         let word = self.translate(at, update.width, Access::Write)?;
         // SAFETY: the word is mapped for writing.
         unsafe { update.apply(word) }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, start: Iova, len: u64) {
+        if let Ok((map, offset)) = self.split(start) {
+            let len = (len as usize).min(prefetch::WORTHWHILE);
+            prefetch::for_reading(map.start.addr().wrapping_add(offset as usize), len);
+        }
     }
 
     fn backing(&self, start: Iova) -> Option<Backing> {

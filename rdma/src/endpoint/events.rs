@@ -50,20 +50,21 @@ impl State {
     /// Polls up to `polls` times for the commonest event, a put's arrival, and gives up at the
     /// first sign of other work.
     #[inline(always)]
-    pub fn take_arrival(&mut self, polls: u32) -> Option<Event> {
+    pub fn take_arrival(&mut self, mut polls: u32) -> Option<Event> {
         if !self.store.is_empty() || self.has_unposted || !self.attended.load(Relaxed) {
             return None;
         }
-        for _ in 0..polls {
-            if self.context.next_event_control().is_some() {
-                break;
+        let control = loop {
+            if let Some(control) = self.context.next_event_control() {
+                break control;
             }
+            polls = polls.checked_sub(1)?;
             self.context.bus().poll();
-        }
-        if self.context.next_event_control()?.kind() != card::EventKind::Written {
+        };
+        if control.kind() != card::EventKind::Written {
             return None;
         }
-        let entry = self.context.next_event()?;
+        let entry = self.context.take_found_event();
         Some(self.arrival(EventKind::Written, &entry))
     }
 
