@@ -58,8 +58,8 @@ fn read_only_windows(m: &Member) -> Vec<BufferId> {
 
 fn flush_reports_the_first_failure_once(m: &Member) {
     let (writable, read_only) = (m.windows(8).1, read_only_windows(m));
-    for first in 0..3 {
-        fail(m, writable[first], 1, ErrorKind::Bounds);
+    for (first, id) in writable.into_iter().enumerate() {
+        fail(m, id, 1, ErrorKind::Bounds);
         read_only.iter().for_each(|&id| fail(m, id, 0, ErrorKind::Access));
         let error = m.flush().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Bounds);

@@ -107,7 +107,7 @@ fn a_failure_names_its_transfer_and_spares_its_neighbours(m: &Member) {
     // Enough failures to use up every credit, if one kept its own.
     let puts = m.count(15_000) as u64;
     let fails = |put: &u64| put % 32 >= 20;
-    let len = |put: u64| if put % 101 == 0 { 50_000 } else { 8 };
+    let len = |put: u64| if put.is_multiple_of(101) { 50_000 } else { 8 };
     if m.me() == 1 {
         let good = (0..puts).filter(|put| !fails(put));
         return good.for_each(|put| assert_eq!(m.expect(Written).tag, put));
