@@ -32,21 +32,37 @@ impl Forecast {
         self.sent(Span { start: next_header, len: LINE }, next_header);
     }
 
-    /// Bytes have been copied in place. Programs reuse one buffer, or two in turn.
+    /// A request has been sent with a payload, and another like it would go at `next`.
+    #[inline(always)]
+    pub fn sent_payload(&mut self, next: Span, next_header: usize) {
+        if self.sent(next, next_header) {
+            run_ahead(next, next.len.next_multiple_of(LINE));
+        }
+    }
+
+    /// Bytes have been copied in place. Programs reuse one buffer or two in turn, or walk an array.
     #[inline(always)]
     pub fn sent_in_place(&mut self, span: Span, next_header: usize) {
         let [older, newer] = self.placed;
         self.placed = [newer, span];
-        self.sent(if span == older { newer } else { Span::default() }, next_header);
+        let stride = span.start.wrapping_sub(newer.start);
+        if self.sent(if span == older { newer } else { Span::default() }, next_header)
+            && stride == newer.start.wrapping_sub(older.start)
+        {
+            run_ahead(span, stride);
+        }
     }
 
-    /// A request has been sent, and another like it would write `answer`.
+    /// Notes that another request like this one would write `answer`. Returns whether it is part
+    /// of a burst.
     #[inline(always)]
-    pub fn sent(&mut self, answer: Span, next_header: usize) {
+    fn sent(&mut self, answer: Span, next_header: usize) -> bool {
         self.answer = answer;
-        if std::mem::replace(&mut self.spoke_last, true) {
+        let in_burst = std::mem::replace(&mut self.spoke_last, true);
+        if in_burst {
             prefetch::for_writing(next_header, BURST_HEADERS * LINE);
         }
+        in_burst
     }
 
     /// A request has come. In a conversation, this side speaks next.
@@ -55,5 +71,13 @@ impl Forecast {
         if std::mem::take(&mut self.spoke_last) && self.answer.len <= WORTHWHILE {
             prefetch::for_writing(self.answer.start, self.answer.len);
         }
+    }
+}
+
+/// Claims the span that a burst will reach in about the time that fetching it takes.
+#[inline(always)]
+fn run_ahead(span: Span, stride: usize) {
+    if span.len <= WORTHWHILE {
+        prefetch::for_writing(span.start.wrapping_add(stride.wrapping_mul(3)), span.len);
     }
 }

@@ -164,9 +164,9 @@ impl Link for DirectLink {
                     self.forecast
                         .sent_in_place(Span { start, len: packet.total() as usize }, next_header);
                 }
-                _ if len > 0 => {
-                    self.forecast.sent(Span { start: sender.next_payload(len), len }, next_header)
-                }
+                _ if len > 0 => self
+                    .forecast
+                    .sent_payload(Span { start: sender.next_payload(len), len }, next_header),
                 _ => self.forecast.sent_inline(next_header),
             }
         }
