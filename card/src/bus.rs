@@ -114,6 +114,13 @@ pub trait ContextBus: Send {
     /// Undoes one [`dma_map`](Self::dma_map). The card cannot reach the range afterwards.
     fn dma_unmap(&mut self, address: Iova, len: usize);
 
+    /// Whether a map follows the process's page tables and pins nothing, as with PCIe shared virtual
+    /// memory. Such a map may cover addresses that hold no memory, and is never stale. A bus with a
+    /// budget or a cost for pinning says no.
+    fn maps_addresses(&self) -> bool {
+        false
+    }
+
     /// One of the context's interrupts.
     fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt>;
 

@@ -184,6 +184,10 @@ impl ContextBus for AnyContext {
         on_any!(AnyContext, self, bus => bus.dma_unmap(address, len));
     }
 
+    fn maps_addresses(&self) -> bool {
+        on_any!(AnyContext, self, bus => bus.maps_addresses())
+    }
+
     fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {
         on_any!(AnyContext, self, bus => bus.interrupt(vector))
     }

@@ -46,7 +46,7 @@ impl PayloadCursor {
     #[inline(always)]
     fn place(&self, len: usize) -> (NonNull<u8>, u64) {
         let size = self.channel.payload_bytes as u64;
-        let (offset, len) = (self.position & (size - 1), (len as u64).next_multiple_of(LINE));
+        let (offset, len) = (self.position & (size - 1), (len as u64 + LINE - 1) & !(LINE - 1));
         let (offset, gap) = if offset + len <= size { (offset, 0) } else { (0, size - offset) };
         // SAFETY: the offset is below the ring's size.
         let start = unsafe { self.channel.payload.add(offset as usize) };

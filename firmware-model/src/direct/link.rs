@@ -143,7 +143,7 @@ impl Link for DirectLink {
     #[inline(always)]
     fn payload_limit(&self, total: u64) -> usize {
         let ring = self.far.as_ref().map_or(0, |far| far.senders[0].payload_bytes());
-        (total as usize / 8).next_multiple_of(1024).clamp(8 << 10, 16 << 10).min(ring / 4)
+        (total as usize / 8 / 1024 * 1024).clamp(8 << 10, 16 << 10).min(ring / 4)
     }
 
     #[inline(always)]

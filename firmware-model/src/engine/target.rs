@@ -49,7 +49,7 @@ impl Incoming {
 }
 
 impl<H: Host, L: Link> Lane<H, L> {
-    /// Serves the oldest request, unless the event ring is full. The two commonest kinds each get
+    /// Serves the oldest request, unless the event ring is full. The commonest kinds each get
     /// code of their own, in which the compiler knows their flags.
     #[inline(always)]
     pub fn serve_request(
@@ -60,7 +60,8 @@ impl<H: Host, L: Link> Lane<H, L> {
     ) -> bool {
         const WRITTEN: PacketControl =
             PacketControl::new().with_kind(PacketKind::Written).with_notify(true).with_last(true);
-        const SMALL_PUT: PacketControl = WRITTEN.with_kind(PacketKind::Put).with_inline(true);
+        const ONE_PACKET_PUT: PacketControl = WRITTEN.with_kind(PacketKind::Put);
+        const SMALL_PUT: PacketControl = ONE_PACKET_PUT.with_inline(true);
         if !shared.events.has_room(host) {
             return false;
         }
@@ -69,6 +70,8 @@ impl<H: Host, L: Link> Lane<H, L> {
             self.serve_as(host, shared, WRITTEN);
         } else if flags == SMALL_PUT {
             self.serve_as(host, shared, SMALL_PUT.with_inline_len(control.inline_len()));
+        } else if flags.with_payload_len(0) == ONE_PACKET_PUT {
+            self.serve_as(host, shared, ONE_PACKET_PUT.with_payload_len(control.payload_len()));
         } else {
             self.serve_any(host, shared, control);
         }

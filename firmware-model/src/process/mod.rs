@@ -62,6 +62,10 @@ impl<W: Wire<Link: Send> + Send> ContextBus for ModelContext<W> {
         self.engine.host_mut().unmap(address);
     }
 
+    fn maps_addresses(&self) -> bool {
+        true
+    }
+
     fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {
         Arc::new(signals::Line { panel: self.engine.host().panel().clone(), vector })
     }

@@ -75,8 +75,11 @@ unsafe fn post(
         let access =
             if descriptor.control.opcode().fetches() { Access::Write } else { Access::Read };
         let address;
-        // SAFETY: passed on from the caller; the hold below keeps an owner.
-        (address, own_map) = unsafe { maps.map(context.bus(), local, access) }?;
+        (address, own_map) = match maps.find_for_transfer(context.bus(), local) {
+            Some(address) => (address, None),
+            // SAFETY: passed on from the caller; the hold below keeps an owner.
+            None => unsafe { maps.map(context.bus(), local, access) }?,
+        };
         descriptor.data[0] = address.0;
     }
     context.post(&mut peer.queue, descriptor)?;

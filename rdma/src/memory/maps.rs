@@ -1,7 +1,8 @@
 //! Gives local memory a bus address.
 //!
 //! An arena is mapped once and for all. Any other memory is mapped for one transfer or one
-//! registration, so a map can never be stale.
+//! registration, so a map can never be stale. A bus that maps addresses, not pages, needs only a
+//! few wide windows for the local side of all transfers.
 
 use std::sync::Arc;
 
@@ -10,6 +11,9 @@ use toroid_card::{Access, ContextBus, Iova};
 
 use super::{Arena, Owner, Slice};
 use crate::Result;
+
+/// The size and alignment of a window.
+const WINDOW: usize = 1 << 41;
 
 /// The local side of a transfer or a registration.
 #[derive(Clone, Copy)]
@@ -70,25 +74,62 @@ impl Span {
 /// The arenas that one context has mapped.
 #[derive(Default)]
 pub(crate) struct Maps {
+    /// The arena or window that a transfer last used.
     latest: Span,
+    windows: Vec<Span>,
     /// In order of address.
     arenas: Vec<(Span, Arc<Arena>)>,
 }
 
 impl Maps {
-    /// The bus address of `local`, if it lies in the arena that [`find`](Self::find) last found.
+    /// The bus address of `local`, if it lies where the last transfer's memory did.
     #[inline(always)]
     pub fn find_in_latest(&self, local: Local<'_>) -> Option<Iova> {
         self.latest.translate(local)
     }
 
     /// The bus address of `local`, if it lies in a mapped arena.
+    pub fn find(&self, local: Local<'_>) -> Option<Iova> {
+        self.arena_at(local)?.translate(local)
+    }
+
+    fn arena_at(&self, local: Local<'_>) -> Option<Span> {
+        let after = self.arenas.partition_point(|(span, _)| span.start <= local.start.addr());
+        Some(self.arenas[after.checked_sub(1)?].0)
+    }
+
+    /// The bus address of a transfer's memory, if it needs no map of its own.
     #[inline(always)]
-    pub fn find(&mut self, local: Local<'_>) -> Option<Iova> {
-        self.latest.translate(local).or_else(|| {
-            let after = self.arenas.partition_point(|(span, _)| span.start <= local.start.addr());
-            let span = self.arenas.get(after.checked_sub(1)?)?.0;
+    pub fn find_for_transfer(
+        &mut self,
+        bus: &mut impl ContextBus,
+        local: Local<'_>,
+    ) -> Option<Iova> {
+        self.find_in_latest(local).or_else(|| {
+            let span = if bus.maps_addresses() {
+                self.window_at(bus, local)
+            } else {
+                self.arena_at(local)
+            }?;
             span.translate(local).inspect(|_| self.latest = span)
+        })
+    }
+
+    fn window_at(&mut self, bus: &mut impl ContextBus, local: Local<'_>) -> Option<Span> {
+        let start = local.start.addr() & !(WINDOW - 1);
+        self.windows.iter().find(|window| window.start == start).copied().or_else(|| {
+            let first = std::ptr::with_exposed_provenance_mut(start);
+            // SAFETY: the card is pointed only at parts that a transfer's maker has vouched for.
+            let address = unsafe {
+                bus.dma_map(HostRange {
+                    start: first,
+                    len: WINDOW,
+                    access: Access::Write,
+                    file: None,
+                })
+            };
+            self.windows.push(Span { start, len: WINDOW, address: address.ok()? });
+            self.windows.last().copied()
         })
     }
 
