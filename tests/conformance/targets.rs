@@ -28,7 +28,6 @@ const ROUTED: Target = Target {
     name: "routed",
     configure: |settings| settings.fabric = Fabric::Routed,
     thinning: 4,
-    counted: false,
     ..DIRECT
 };
 
@@ -40,6 +39,7 @@ const DAMAGED: Target = Target {
         settings.faults = ["corrupt=2.5%", "drop=2.5%"].map(|spec| spec.parse().unwrap()).into();
     },
     max_bytes: 0,
+    counted: false,
     ..ROUTED
 };
 

@@ -5,6 +5,38 @@ use toroid_rdma::{Axis, Endpoint, Options, Permission};
 
 use crate::support::{Running, outcome, this_test, toroid};
 
+/// The lowest process id in a job of three that has printed them, and its cards.
+fn cards_of(job: &mut Running) -> (i32, Vec<Value>) {
+    let first = job.pids(3).into_iter().min().unwrap().as_raw();
+
+    let info: Value = serde_json::from_str(&outcome(&mut toroid("info --json")).success()).unwrap();
+    let cards = info["cards"].as_array().unwrap().iter().filter(|card| card["job"] == first);
+    let cards: Vec<_> = cards.cloned().collect();
+    assert_eq!(cards.len(), 3, "{info:#}");
+    (first, cards)
+}
+
+#[test]
+fn injected_faults_reach_the_ranks_and_show_on_their_links() {
+    let flags = "-n 3 --fabric routed --fault corrupt=0.2 --fault down=0,0,0:+x --seed 5";
+    let mut job = Running::start(&mut this_test(flags, || {
+        let endpoint = Endpoint::init()?;
+        (0..100).try_for_each(|_| endpoint.barrier())?;
+        endpoint.card_report();
+        println!("pids {}", std::process::id());
+        loop {
+            std::thread::park();
+        }
+    }));
+    let links = &cards_of(&mut job).1[0]["links"];
+    assert_eq!((&links[0]["state"], &links[0]["packets"]), (&json!("down"), &json!(0)));
+    assert!(links[1]["crc_errors"].as_u64() > Some(0) && links[1]["retries"].as_u64() > Some(0));
+
+    for command in ["run -n 2 --fault drop=0.1 -- true", "bench --fault drop=0.1"] {
+        outcome(&mut toroid(command)).assert_refused("use --fabric routed");
+    }
+}
+
 #[test]
 fn a_running_jobs_cards_show_its_traffic_and_are_marked_as_models() {
     for fabric in ["direct", "routed"] {
@@ -24,13 +56,7 @@ fn a_running_jobs_cards_show_its_traffic_and_are_marked_as_models() {
                     std::thread::park();
                 }
             }));
-        let first = job.pids(3).into_iter().min().unwrap().as_raw();
-
-        let info: Value =
-            serde_json::from_str(&outcome(&mut toroid("info --json")).success()).unwrap();
-        let cards = info["cards"].as_array().unwrap().iter().filter(|card| card["job"] == first);
-        let cards: Vec<_> = cards.collect();
-        assert_eq!(cards.len(), 3, "{info:#}");
+        let (first, cards) = cards_of(&mut job);
         for (node, card) in cards.into_iter().enumerate() {
             let (links, contexts) = (&card["links"], card["contexts"].as_array().unwrap());
             assert_eq!((&card["modelled"], &card["coords"]), (&json!(true), &json!([0, node, 0])));

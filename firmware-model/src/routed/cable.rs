@@ -80,3 +80,42 @@ pub(super) fn read_frame(bytes: &[u8]) -> Result<Frame<Parcel>, Unreadable> {
     let token = (!body.is_empty()).then(|| Parcel::holding(body));
     Ok(Frame { header, freed: footer.freed, token })
 }
+
+#[cfg(test)]
+mod tests {
+    use toroid_card::frame::Route;
+    use toroid_card::{Class, Node};
+
+    use super::*;
+
+    /// A frame whose route and packet claim the given lengths of payload, and that carries none.
+    fn sealed(routed: usize, claimed: u32) -> Vec<u8> {
+        let route = Route::data(Node(0), Node(1), Class::Request, routed);
+        let mut packet = Packet::default();
+        packet.control.set_payload_len(claimed);
+        let (header, envelope) = (Header { route, ..Header::default() }, Envelope::default());
+        let mut bytes =
+            [header.as_bytes(), envelope.as_bytes(), packet.as_bytes(), &[9; 12]].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    #[test]
+    fn any_flipped_bit_or_missing_end_is_damage() {
+        let bytes = sealed(0, 0);
+        assert_eq!(read_frame(&bytes).unwrap().freed, [0x0909; 6]);
+        for bit in 0..8 * bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(read_frame(&flipped).unwrap_err(), Unreadable::Damaged);
+            assert_eq!(read_frame(&bytes[..bit / 8]).unwrap_err(), Unreadable::Damaged);
+        }
+    }
+
+    #[test]
+    fn lengths_that_disagree_are_malformed() {
+        for (routed, claimed) in [(16, 16), (0, 16), (0, u32::MAX), (8191, 8191)] {
+            assert_eq!(read_frame(&sealed(routed, claimed)).unwrap_err(), Unreadable::Malformed);
+        }
+    }
+}
