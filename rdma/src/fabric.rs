@@ -119,6 +119,15 @@ fn open_routed(settings: &Settings, rank: Rank, bootstrap: &dyn Bootstrap) -> Re
     Ok(bus)
 }
 
+impl AnyBus {
+    /// Tells a model that has timers how many ranks share each core.
+    pub fn set_crowding(&self, ranks_per_core: u32) {
+        if let AnyBus::Routed(bus) = self {
+            bus.set_crowding(ranks_per_core);
+        }
+    }
+}
+
 impl AnyContext {
     /// What the peers' models need to reach this context. It is as long on every rank.
     pub fn plug(&mut self) -> Vec<u8> {

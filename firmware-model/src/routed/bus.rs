@@ -112,6 +112,11 @@ impl RoutedBus {
         Ok(move || kept.serve())
     }
 
+    /// Slows the timers down where ranks share cores, so that they leave the cores to the packets.
+    pub fn set_crowding(&self, ranks_per_core: u32) {
+        self.card.0.set_crowding(ranks_per_core);
+    }
+
     fn claims(&self) -> MutexGuard<'_, Claims> {
         self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }

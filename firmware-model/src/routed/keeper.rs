@@ -18,6 +18,9 @@ use crate::process::Panel;
 /// How often the router's thread looks in, unless it is parked.
 const NAP: Duration = Duration::from_millis(1);
 
+/// The most that [`NAP`] is stretched by when ranks share cores.
+const MAX_CROWDING: u32 = 16;
+
 /// So many polls between two looks mean that the rank is doing the work. It reads the clock once
 /// in as many.
 const ATTENTIVE_POLLS: u32 = 32;
@@ -35,6 +38,8 @@ pub(super) struct Kept {
     /// The station's bell, rings and link registers.
     pub panel: Arc<Panel>,
     polls: AtomicU32,
+    /// Ranks to a core, from 1. Each look and each tick takes a core from one of them.
+    crowding: AtomicU32,
     parked: AtomicBool,
     stopping: AtomicBool,
 }
@@ -44,7 +49,7 @@ impl Kept {
         let state =
             State { station, start: Instant::now(), ticked: Duration::ZERO, stirred: false };
         let (polls, parked, stopping) = Default::default();
-        Kept { state: Mutex::new(state), panel, polls, parked, stopping }
+        Kept { state: Mutex::new(state), panel, polls, crowding: 1.into(), parked, stopping }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -56,6 +61,14 @@ impl Kept {
         let mut state = self.lock();
         state.start = Instant::now();
         self.tick(&mut state, Duration::ZERO);
+    }
+
+    pub fn set_crowding(&self, ranks_per_core: u32) {
+        self.crowding.store(ranks_per_core.clamp(1, MAX_CROWDING), Relaxed);
+    }
+
+    fn nap(&self) -> Duration {
+        NAP * self.crowding.load(Relaxed)
     }
 
     pub fn stop(&self) {
@@ -118,7 +131,8 @@ impl Kept {
 
     fn tick_if_due(&self, state: &mut State) {
         let now = state.start.elapsed();
-        if now >= state.ticked + TICK {
+        let period = if self.crowding.load(Relaxed) > 1 { self.nap() } else { TICK };
+        if now >= state.ticked + period || state.station.next_fault().is_some_and(|at| at <= now) {
             self.tick(state, now);
         }
     }
@@ -148,7 +162,7 @@ impl Kept {
             }
             self.parked.store(false, Relaxed);
             let attended = self.polls.swap(0, Relaxed) >= ATTENTIVE_POLLS;
-            bell.wait(ticket, if attended { Some(NAP) } else { self.work() });
+            bell.wait(ticket, if attended { Some(self.nap()) } else { self.work() });
         }
     }
 
@@ -172,7 +186,7 @@ impl Kept {
         let next_fault = state.station.next_fault();
         let until_fault = next_fault.map(|at| at.saturating_sub(state.start.elapsed()).max(TICK));
         if busy || state.station.needs_ticks() {
-            return Some(until_fault.map_or(NAP, |left| left.min(NAP)));
+            return Some(until_fault.map_or(self.nap(), |left| left.min(self.nap())));
         }
         self.parked.store(true, Relaxed);
         until_fault

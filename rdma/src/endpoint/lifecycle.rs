@@ -145,6 +145,7 @@ impl Inner {
         let membership = Membership { peers: &peers, own_index: job.rank.0, job_key };
         let state = State::new(Context::start(bus, membership)?, membership);
         let crowding = own.crowding(&everyone);
+        job.card.bus().set_crowding(crowding);
         Ok(Inner {
             attended: state.attended.clone(),
             state: Biased::new(state),
