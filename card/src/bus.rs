@@ -46,6 +46,21 @@ pub struct HostRange {
     pub file: Option<RawFd>,
 }
 
+/// How much a process may have mapped for a card that pins memory, over all its contexts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DmaBudget {
+    /// A map covers whole pages of this size, and each map of a page counts.
+    pub page_bytes: usize,
+    /// The most bytes.
+    pub bytes: u64,
+    /// The bytes mapped now.
+    pub bytes_used: u64,
+    /// The most maps.
+    pub entries: u32,
+    /// The maps that there are now.
+    pub entries_used: u32,
+}
+
 /// A failure of the bus itself.
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
@@ -119,6 +134,11 @@ pub trait ContextBus: Send {
     /// budget or a cost for pinning says no.
     fn maps_addresses(&self) -> bool {
         false
+    }
+
+    /// What limits [`dma_map`](Self::dma_map), or `None` if mapping pins nothing.
+    fn dma_budget(&self) -> Option<DmaBudget> {
+        None
     }
 
     /// One of the context's interrupts.

@@ -23,6 +23,7 @@ pub mod host;
 pub mod inline;
 pub mod manual;
 pub mod packet;
+pub mod pci;
 pub mod registers;
 pub mod ring;
 pub mod torus;

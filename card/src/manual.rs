@@ -4,9 +4,10 @@
 use std::fmt::Write;
 
 use crate::spec::{Table, Unit};
-use crate::{atomic, buffer, descriptor, event, frame, host, packet, registers};
+use crate::{atomic, buffer, descriptor, event, frame, host, packet, pci, registers};
 
 const TABLES: &[Table] = &[
+    pci::CONSTANTS,
     registers::CONSTANTS,
     registers::card::TABLE,
     registers::link::TABLE,

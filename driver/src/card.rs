@@ -54,6 +54,21 @@ impl<B: Bus> Card<B> {
         present(self.bus.read(card::NODE)).map(drop)
     }
 
+    /// Checks the cables against the torus, once every card in it has been [`reset`](Self::reset).
+    /// A link that is down is the router's business.
+    pub fn check_cables(&self, torus: Torus, node: Node) -> Result<(), DriverError> {
+        Port::ALL.into_iter().try_for_each(|port| {
+            let Some(expected) = torus.neighbor(node, port) else { return Ok(()) };
+            match self.link(port) {
+                LinkReport { state: LinkState::Down, .. } => Ok(()),
+                LinkReport { neighbor, .. } if neighbor == Some(expected) => Ok(()),
+                LinkReport { neighbor: found, .. } => {
+                    Err(DriverError::Miscabled { torus, node, port, expected, found })
+                }
+            }
+        })
+    }
+
     /// What the card can do.
     pub fn capabilities(&self) -> Capabilities {
         self.capabilities

@@ -8,6 +8,7 @@ mod context;
 mod error;
 mod memory;
 mod settle;
+pub mod vfio;
 
 pub use card::{Card, LinkReport};
 pub use context::{Context, ContextReport, Membership, PeerAddress, Queue};
