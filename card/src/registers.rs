@@ -18,6 +18,9 @@ constants! {
     SETTLE_MILLIS: u64 = 1000;
 }
 
+/// How many registers there are from [`card::SCRATCH`] on.
+pub const SCRATCH_REGISTERS: usize = 8;
+
 /// The offset in BAR 0 of a port's [`link`] registers.
 pub const fn link_block(port: Port) -> usize {
     LINK_BLOCKS + port.index() * LINK_BLOCK_BYTES

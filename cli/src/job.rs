@@ -51,27 +51,34 @@ impl Shape {
 /// What the ranks run on.
 #[derive(clap::Args, Clone)]
 pub struct Machine {
-    /// What moves the bytes
+    /// What moves the bytes [default: vfio if a card is bound, or else direct]
     #[arg(long, value_name = "F", env = settings::FABRIC)]
     fabric: Option<Fabric>,
-    /// A fault to inject on the routed fabric: corrupt=0.01, drop=0.01 or down=1,0,2:+x, each
-    /// perhaps followed by @50ms or @50ms..2s
-    #[arg(long = "fault", value_name = "SPEC", env = settings::FAULTS, value_delimiter = ';')]
-    faults: Vec<FaultSpec>,
-    /// Decides which frames the faults hit
-    #[arg(long, value_name = "N", env = settings::SEED, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    injection: Injection,
     /// Whether each rank is tied to its share of the CPUs
     #[arg(long, value_name = "auto|none", env = settings::BIND, default_value = "auto")]
     bind: Binding,
+}
+
+/// What is to go wrong with the links.
+#[derive(clap::Args, Clone)]
+pub struct Injection {
+    /// A fault to inject on modelled links (the routed fabric): corrupt=0.01, drop=0.01 or down=1,0,2:+x, each
+    /// perhaps followed by @50ms or @50ms..2s
+    #[arg(long = "fault", value_name = "SPEC", env = settings::FAULTS, value_delimiter = ';')]
+    pub faults: Vec<FaultSpec>,
+    /// Decides which frames the faults hit
+    #[arg(long, value_name = "N", env = settings::SEED, default_value_t = 0)]
+    pub seed: u64,
 }
 
 impl Machine {
     /// The settings of a job of this layout.
     pub fn settings(&self, layout: Layout) -> Result<Settings> {
         let mut settings = Settings::new(layout);
-        settings.fabric = self.fabric.unwrap_or(settings.fabric);
-        (settings.faults, settings.seed) = (self.faults.clone(), self.seed);
+        settings.fabric = self.fabric.map_or_else(Fabric::detect, Ok)?;
+        (settings.faults, settings.seed) = (self.injection.faults.clone(), self.injection.seed);
         settings.check()?;
         Ok(settings)
     }

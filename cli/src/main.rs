@@ -4,6 +4,8 @@
 //! a closed pipe ends the command quietly.
 
 mod bench;
+mod card;
+mod doctor;
 mod info;
 mod job;
 mod run;
@@ -30,6 +32,10 @@ enum Command {
     Bench(bench::Args),
     /// Show cards, their links and their counters
     Info(info::Args),
+    /// Say what is wrong with this host, and the cure
+    Doctor(doctor::Args),
+    /// Prepare PCIe cards, or serve modelled ones to QEMU
+    Card(card::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +45,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Info(args) => info::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Card(args) => card::main(args),
     };
     outcome.unwrap_or_else(|error| {
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());

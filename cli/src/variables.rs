@@ -4,7 +4,7 @@ use clap::{Arg, Command};
 use toroid_rdma::settings;
 
 /// Those that no flag reads.
-const WITHOUT_FLAG: &[&str] = &[settings::JOB, settings::RANK];
+const WITHOUT_FLAG: &[&str] = &[settings::JOB, settings::RANK, settings::PCI_ID, settings::CARDS];
 
 /// Warns of misspelt variables. Returns the grammar with empty ones unset, as the library has it.
 pub fn check(grammar: Command) -> Command {

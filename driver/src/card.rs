@@ -1,7 +1,8 @@
 //! The card as a whole: who it is, reset, its place in the torus, and its links.
 
 use toroid_card::registers::{
-    CARD_ID, CONTRACT_REVISION, Capabilities, LinkState, Shape, card, link, link_block,
+    CARD_ID, CONTRACT_REVISION, Capabilities, LinkState, SCRATCH_REGISTERS, Shape, card, link,
+    link_block,
 };
 use toroid_card::{Bus, Node, Port, Torus};
 
@@ -79,6 +80,16 @@ impl<B: Bus> Card<B> {
         &self.bus
     }
 
+    /// Posts a write to a register that has no effect. `index` wraps at [`SCRATCH_REGISTERS`].
+    pub fn write_scratch(&self, index: usize, value: u64) {
+        self.bus.write(scratch(index), value);
+    }
+
+    /// Reads such a register, which flushes earlier writes.
+    pub fn read_scratch(&self, index: usize) -> u64 {
+        self.bus.read(scratch(index))
+    }
+
     /// Reads a link's registers.
     pub fn link(&self, port: Port) -> LinkReport {
         let read = |register| self.bus.read(link_block(port) + register);
@@ -94,4 +105,8 @@ impl<B: Bus> Card<B> {
             retries: read(link::RETRIES),
         }
     }
+}
+
+fn scratch(index: usize) -> usize {
+    card::SCRATCH + index % SCRATCH_REGISTERS * size_of::<u64>()
 }

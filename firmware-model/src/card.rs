@@ -2,8 +2,8 @@
 
 use toroid_card::host::MAX_BUFFERS;
 use toroid_card::registers::{
-    CARD_ID, CONTRACT_REVISION, Capabilities, LINK_BLOCK_BYTES, LINK_BLOCKS, LinkState, Shape,
-    card, link,
+    CARD_ID, CONTRACT_REVISION, Capabilities, LINK_BLOCK_BYTES, LINK_BLOCKS, LinkState,
+    SCRATCH_REGISTERS, Shape, card, link,
 };
 use toroid_card::{BusError, Node, Port, Torus};
 
@@ -16,13 +16,13 @@ pub struct CardRegisters {
     contexts: u16,
     shape: u64,
     node: u64,
-    scratch: [u64; 8],
+    scratch: [u64; SCRATCH_REGISTERS],
 }
 
 impl CardRegisters {
     /// A card with so many contexts, fresh from reset.
     pub fn new(contexts: u16) -> CardRegisters {
-        CardRegisters { contexts, shape: 0, node: 0, scratch: [0; 8] }
+        CardRegisters { contexts, shape: 0, node: 0, scratch: [0; SCRATCH_REGISTERS] }
     }
 
     /// The torus and the place in it that the host has written.
@@ -89,5 +89,8 @@ pub(crate) fn contexts_exhausted(contexts: u16) -> BusError {
 }
 
 fn scratch_index(offset: usize) -> Option<usize> {
-    offset.checked_sub(card::SCRATCH).map(|bytes| bytes / 8).filter(|&index| index < 8)
+    offset
+        .checked_sub(card::SCRATCH)
+        .map(|bytes| bytes / 8)
+        .filter(|&index| index < SCRATCH_REGISTERS)
 }

@@ -5,6 +5,7 @@
 //! the bus, and a [`Wire`], which carries its packets. A fabric is a choice of those two.
 
 pub mod direct;
+pub mod pci;
 pub mod process;
 pub mod routed;
 pub mod router;

@@ -2,14 +2,18 @@
 //!
 //! Dispatch is a `match`, so the doorbell of the chosen fabric is still a direct call.
 
+mod sharing;
+mod vfio;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use toroid_card::bus::{HostRange, Sweep};
+use toroid_card::bus::{DmaBudget, HostRange, Sweep};
 use toroid_card::registers::Vector;
 use toroid_card::{Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
 use toroid_driver::Card;
+use toroid_driver::vfio::VfioContext;
 use toroid_firmware_model::direct::{DirectBus, DirectWire};
 use toroid_firmware_model::process::{FileAddress, ModelContext, Signals};
 use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
@@ -17,7 +21,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::error;
 use crate::job::{Bootstrap, Group};
-use crate::{Error, Rank, Result, Settings, thread};
+use crate::{Error, Rank, Result, Settings, settings, thread};
+use sharing::SharedCard;
 
 /// What moves a job's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,18 +33,32 @@ pub enum Fabric {
     Direct,
     /// Modelled cards whose packets go hop by hop, over links that can be made to fail.
     Routed,
+    /// PCIe cards that are bound to vfio-pci.
+    Vfio,
 }
 
 impl Fabric {
     /// Every fabric.
-    pub const ALL: &[Fabric] = &[Fabric::Direct, Fabric::Routed];
+    pub const ALL: &[Fabric] = &[Fabric::Direct, Fabric::Routed, Fabric::Vfio];
+
+    /// The fabric of a job that names none: `vfio` if this host has a card bound, or else `direct`.
+    pub fn detect() -> Result<Fabric> {
+        let has_card = !settings::pci_tree()?.bound_cards().is_empty();
+        Ok(if has_card { Fabric::Vfio } else { Fabric::Direct })
+    }
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Fabric::Direct => "direct",
             Fabric::Routed => "routed",
+            Fabric::Vfio => "vfio",
         }
+    }
+
+    /// Whether its cards reach memory through an IOMMU, which huge pages spare.
+    pub(crate) fn likes_huge_pages(self) -> bool {
+        self == Fabric::Vfio
     }
 
     /// What is best done before the process starts a thread.
@@ -70,11 +89,13 @@ impl FromStr for Fabric {
 pub(crate) enum AnyBus {
     Direct(DirectBus),
     Routed(RoutedBus),
+    Vfio(SharedCard),
 }
 
 pub(crate) enum AnyContext {
     Direct(ModelContext<DirectWire>),
     Routed(ModelContext<RoutedWire<RankKeeper>>),
+    Vfio(VfioContext),
 }
 
 macro_rules! on_any {
@@ -82,6 +103,7 @@ macro_rules! on_any {
         match $value {
             $type::Direct($inner) => $body,
             $type::Routed($inner) => $body,
+            $type::Vfio($inner) => $body,
         }
     };
 }
@@ -100,6 +122,10 @@ pub(crate) fn open_card(
             open_routed(settings, rank, bootstrap)
                 .inspect_err(|_| bootstrap.abandon(Group::FABRIC))?,
         ),
+        Fabric::Vfio => {
+            return vfio::open(layout, rank, bootstrap)
+                .inspect_err(|_| bootstrap.abandon(Group::FABRIC));
+        }
     })?;
     card.reset(layout.torus(), layout.place(rank)?.0)?;
     Ok(card)
@@ -133,7 +159,7 @@ impl AnyContext {
     pub fn plug(&mut self) -> Vec<u8> {
         match self {
             AnyContext::Direct(context) => context.wire_mut().plug().as_bytes().to_vec(),
-            AnyContext::Routed(_) => Vec::new(),
+            AnyContext::Routed(_) | AnyContext::Vfio(_) => Vec::new(),
         }
     }
 
@@ -144,7 +170,7 @@ impl AnyContext {
                 let plugs = plugs.flat_map(FileAddress::read_from_bytes).collect();
                 Ok(context.wire_mut().cable(plugs)?)
             }
-            AnyContext::Routed(_) => Ok(()),
+            AnyContext::Routed(_) | AnyContext::Vfio(_) => Ok(()),
         }
     }
 }
@@ -164,6 +190,7 @@ impl Bus for AnyBus {
         match self {
             AnyBus::Direct(bus) => bus.claim_context().map(AnyContext::Direct),
             AnyBus::Routed(bus) => bus.claim_context().map(AnyContext::Routed),
+            AnyBus::Vfio(bus) => bus.claim_context().map(AnyContext::Vfio),
         }
     }
 }
@@ -195,6 +222,10 @@ impl ContextBus for AnyContext {
 
     fn maps_addresses(&self) -> bool {
         on_any!(AnyContext, self, bus => bus.maps_addresses())
+    }
+
+    fn dma_budget(&self) -> Option<DmaBudget> {
+        on_any!(AnyContext, self, bus => bus.dma_budget())
     }
 
     fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {

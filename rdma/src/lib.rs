@@ -50,6 +50,7 @@ pub use layout::{Axis, Layout, Rank};
 pub use memory::{Buffer, Slice, Source};
 pub use options::{Options, Permission};
 pub use settings::Settings;
+pub use toroid_card::registers::SCRATCH_REGISTERS;
 pub use toroid_card::{Node, Port, Torus};
 pub use toroid_driver::{ContextReport, LinkReport};
 pub use toroid_firmware_model::router::FaultSpec;

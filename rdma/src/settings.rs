@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use toroid_card::Torus;
+use toroid_driver::vfio::PciTree;
 use toroid_firmware_model::routed::MAX_STATIONS;
 use toroid_firmware_model::router::{FaultSpec, Faults};
 
@@ -20,6 +21,10 @@ pub const RANKS_PER_NODE: &str = "TOROID_RANKS_PER_NODE";
 pub const FAULTS: &str = "TOROID_FAULTS";
 /// The seed of the injected faults.
 pub const SEED: &str = "TOROID_SEED";
+/// The vendor and device id of a card, such as `1234:70d1`.
+pub const PCI_ID: &str = "TOROID_PCI_ID";
+/// The PCI addresses of this host's cards, in the order of their nodes, with commas between.
+pub const CARDS: &str = "TOROID_CARDS";
 /// For the launcher: how many ranks to start.
 pub const RANKS: &str = "TOROID_RANKS";
 /// For the launcher: a [`Binding`](crate::launch::Binding), by name.
@@ -59,7 +64,7 @@ impl Settings {
         let faults = specs.split(';').filter(|spec| !spec.trim().is_empty()).map(str::parse);
         Ok(Settings {
             layout,
-            fabric: variable(FABRIC)?.unwrap_or_default(),
+            fabric: variable(FABRIC)?.map_or_else(Fabric::detect, Ok)?,
             faults: faults
                 .collect::<Result<_, _>>()
                 .map_err(|cause| error!(Invalid, "{FAULTS}: {cause}"))?,
@@ -110,6 +115,11 @@ impl From<Torus> for Settings {
     fn from(torus: Torus) -> Settings {
         Settings::new(torus)
     }
+}
+
+/// This host's PCI devices, with the id that [`PCI_ID`] gives its cards.
+pub fn pci_tree() -> Result<PciTree> {
+    Ok(PciTree::new(variable(PCI_ID)?.unwrap_or_default()))
 }
 
 /// The value of an environment variable, unless it is unset or empty.

@@ -9,7 +9,7 @@ use crate::case::{Case, Start};
 /// Names the targets to run, with commas between.
 const TARGETS: &str = "TOROID_TEST_TARGETS";
 
-pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED];
+pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, VFIO];
 
 const DIRECT: Target = Target {
     name: "direct",
@@ -41,6 +41,20 @@ const DAMAGED: Target = Target {
     max_bytes: 0,
     counted: false,
     ..ROUTED
+};
+
+/// Two cabled PCIe cards, such as those of the guest. A job takes them whole, so run one trial at
+/// a time.
+const VFIO: Target = Target {
+    name: "vfio",
+    configure: |settings| settings.fabric = Fabric::Vfio,
+    by_default: false,
+    max_nodes: 2,
+    max_ranks: 8,
+    max_bytes: 0,
+    thinning: 16,
+    counted: false,
+    ..DIRECT
 };
 
 pub struct Target {

@@ -1,6 +1,7 @@
 //! `toroid info`: cards, their links and their counters.
 
 mod models;
+mod pci;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
-use toroid_card::registers::LinkState;
+use toroid_card::registers::{self, LinkState};
 use toroid_rdma::{CardReport, ContextReport, LinkReport, Node, Torus};
 
 #[derive(clap::Args)]
@@ -75,17 +76,23 @@ struct Counters {
 pub fn main(args: Args) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
     let mut cards = models::of_running_jobs();
-    if cards.is_empty() {
+    let functions = pci::functions()?;
+    if cards.is_empty() && functions.is_empty() {
         cards.push(models::of_a_new_job()?);
         if !args.json {
             writeln!(out, "No job is running. A job started now would get this card.\n")?;
         }
     }
     if args.json {
-        writeln!(out, "{:#}", json!({ "cards": cards }))?;
+        writeln!(out, "{:#}", json!({ "cards": cards, "pci_cards": functions }))?;
     } else {
-        for (index, card) in cards.iter().enumerate() {
-            out.write_all(if index == 0 { b"" } else { b"\n" })?;
+        let mut gaps = std::iter::once("").chain(std::iter::repeat("\n"));
+        for (function, gap) in functions.iter().zip(&mut gaps) {
+            write!(out, "{gap}")?;
+            function.print(&mut out)?;
+        }
+        for (card, gap) in cards.iter().zip(gaps) {
+            write!(out, "{gap}")?;
             card.print(&mut out)?;
         }
     }
@@ -110,34 +117,19 @@ impl Card {
 
     /// A card as the driver reads it.
     fn read(report: &CardReport, torus: Torus) -> Card {
-        let able = report.capabilities;
-        let features = [
-            ("atomics", able.atomics()),
-            ("pieces", able.pieces()),
-            ("paging", able.paging()),
-            ("collectives", able.collectives()),
-        ];
-        let features = features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect();
         Card {
-            modelled: able.modelled(),
-            capabilities: Some(Capabilities {
-                contexts: able.contexts(),
-                buffers: able.buffers(),
-                features,
-            }),
+            modelled: report.capabilities.modelled(),
+            capabilities: Some(report.capabilities.into()),
             ..Card::new(report.fabric.name(), torus, report.node, report.links)
         }
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let Card { fabric, torus, node, coords: [x, y, z], .. } = self;
-        let kind = if self.modelled { "Modelled card (software, not hardware)" } else { "Card" };
+        let kind = kind(self.modelled);
         let job = self.job.map(|job| format!(", job {job}")).unwrap_or_default();
         writeln!(out, "{kind}: node {node} at ({x},{y},{z}) of {torus}, {fabric} fabric{job}")?;
-        if let Some(Capabilities { contexts, buffers, features }) = &self.capabilities {
-            let features: String = features.iter().flat_map(|feature| [", ", feature]).collect();
-            writeln!(out, "  {contexts} contexts, {buffers} buffers each{features}")?;
-        }
+        self.capabilities.iter().try_for_each(|able| able.print(out))?;
         let links =
             ["port", "state", "neighbor", "packets", "bytes", "stalls", "crc_errors", "retries"];
         print_table(out, &links, &self.links)?;
@@ -153,6 +145,31 @@ impl Card {
             "register_reads",
         ];
         print_table(out, &contexts, &self.contexts)
+    }
+}
+
+fn kind(modelled: bool) -> &'static str {
+    if modelled { "Modelled card (software, not hardware)" } else { "Card" }
+}
+
+impl From<registers::Capabilities> for Capabilities {
+    fn from(able: registers::Capabilities) -> Capabilities {
+        let features = [
+            ("atomics", able.atomics()),
+            ("pieces", able.pieces()),
+            ("paging", able.paging()),
+            ("collectives", able.collectives()),
+        ];
+        let features = features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect();
+        Capabilities { contexts: able.contexts(), buffers: able.buffers(), features }
+    }
+}
+
+impl Capabilities {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        let Capabilities { contexts, buffers, features } = self;
+        let features: String = features.iter().flat_map(|feature| [", ", feature]).collect();
+        writeln!(out, "  {contexts} contexts, {buffers} buffers each{features}")
     }
 }
 

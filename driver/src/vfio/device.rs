@@ -19,8 +19,8 @@ use vfio_bindings::bindings::vfio::{
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Obstacle, PciCard, interrupt};
-use crate::DriverError;
+use super::{Obstacle, PciCard, Share, VfioBus, interrupt};
+use crate::{Card, DriverError};
 
 /// Where the command register is in configuration space.
 const COMMAND: usize = 4;
@@ -92,6 +92,11 @@ impl Device {
             },
             _opened: Some(opened),
         })
+    }
+
+    /// Takes all of the card, and checks that it is one.
+    pub fn identify(self) -> Result<Card<VfioBus>, DriverError> {
+        Card::identify(VfioBus::new(self, Share::WHOLE)?)
     }
 
     /// What to send to a process that is to share the card. It can then reach all that the card can.

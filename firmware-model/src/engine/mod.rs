@@ -127,9 +127,15 @@ impl<H: Host, W: Wire> Engine<H, W> {
         if let Some(running) = &mut self.running
             && let Err(Breakdown) = running.fetch(&self.host, &mut self.wire)
         {
-            self.stop();
-            self.faulted = true;
+            self.break_down();
         }
+    }
+
+    /// Stops the context and leaves it `Faulted`.
+    #[cold]
+    pub fn break_down(&mut self) {
+        self.stop();
+        self.faulted = true;
     }
 
     fn configure(&mut self, offset: usize, value: u64) {

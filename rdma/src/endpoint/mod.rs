@@ -253,6 +253,17 @@ impl Endpoint {
             counters: state.context.report(),
         }
     }
+
+    /// Posts a write to one of the card's [`SCRATCH_REGISTERS`](crate::SCRATCH_REGISTERS), which
+    /// have no effect and serve to time the bus. `index` wraps round.
+    pub fn write_scratch(&self, index: usize, value: u64) {
+        self.inner.job.card.write_scratch(index, value);
+    }
+
+    /// Reads such a register, which flushes earlier writes.
+    pub fn read_scratch(&self, index: usize) -> u64 {
+        self.inner.job.card.read_scratch(index)
+    }
 }
 
 /// The same calls on memory that the caller manages. A null pointer is fine with a length of 0.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use super::Group;
 use super::frame::{EVERY_GROUP, Frame, Invitation, Kind, MAX_BLOB, is_same_user};
-use crate::error::error;
 use crate::thread::{lock, spawn};
 use crate::{Error, Rank, Result, Settings, settings};
 
@@ -38,10 +37,7 @@ impl Coordinator {
     /// Starts listening, on threads of its own.
     pub fn start(settings: Settings) -> Result<Coordinator> {
         settings.check()?;
-        let random =
-            || getrandom::u64().map_err(|cause| error!(Device, "no random numbers: {cause}"));
-        let secret = u128::from(random()?) << 64 | u128::from(random()?);
-        let invitation = Invitation { name: random()?, secret };
+        let invitation = Invitation::random()?;
         let listener = invitation.address().and_then(|address| UnixListener::bind_addr(&address));
         let listener = Arc::new(listener.map_err(Error::during("listen for the job's ranks"))?);
         let state = Arc::default();

@@ -12,6 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::Group;
 use crate::Rank;
+use crate::error::error;
 
 /// The longest blob that a rank may bring to an allgather.
 pub(super) const MAX_BLOB: usize = 4096;
@@ -78,19 +79,26 @@ impl Frame {
     }
 }
 
-pub(super) fn is_same_user(stream: &UnixStream) -> bool {
+pub(crate) fn is_same_user(stream: &UnixStream) -> bool {
     getsockopt(stream, sockopt::PeerCredentials)
         .is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
 }
 
 /// The name of a job's abstract socket, which anyone can list, and its secret, which they cannot.
 #[derive(Clone, Copy)]
-pub(super) struct Invitation {
+pub(crate) struct Invitation {
     pub name: u64,
     pub secret: u128,
 }
 
 impl Invitation {
+    pub fn random() -> crate::Result<Invitation> {
+        let random =
+            || getrandom::u64().map_err(|cause| error!(Device, "no random numbers: {cause}"));
+        let secret = u128::from(random()?) << 64 | u128::from(random()?);
+        Ok(Invitation { name: random()?, secret })
+    }
+
     pub fn address(&self) -> io::Result<SocketAddr> {
         SocketAddr::from_abstract_name(format!("toroid-{:016x}", self.name))
     }

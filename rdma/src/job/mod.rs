@@ -22,7 +22,7 @@ use crate::thread::lock;
 use crate::{Rank, Result, Settings, biased};
 use client::Client;
 pub use coordinator::Coordinator;
-use frame::Invitation;
+pub(crate) use frame::{Invitation, is_same_user};
 use pmix::Pmix;
 pub use threads::run_as_threads;
 
@@ -135,7 +135,8 @@ impl Job {
         let bootstrap: Box<dyn Bootstrap> = Box::new(connect()?);
         let card = fabric::open_card(&settings, rank, &*bootstrap)?;
         let groups = AtomicU32::new(Group::FABRIC.0 + 1);
-        Ok(Arc::new(Job { settings, rank, card, heap: Arc::default(), bootstrap, groups }))
+        let heap = Arc::new(Heap::new(settings.fabric.likes_huge_pages()));
+        Ok(Arc::new(Job { settings, rank, card, heap, bootstrap, groups }))
     }
 
     pub fn next_group(&self) -> Group {

@@ -13,6 +13,8 @@ use toroid_card::bus::HostRange;
 use crate::error::error;
 use crate::{Error, Result};
 
+const HUGE_PAGE: usize = 2 << 20;
+
 #[derive(Debug)]
 pub(crate) struct Arena {
     memory: MmapRaw,
@@ -21,7 +23,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(super) fn new(len: usize) -> Result<Arena> {
+    pub(super) fn new(len: usize, huge_pages: bool) -> Result<Arena> {
         // The kernel does not account for a memfd until it is touched, and would then kill.
         let host =
             nix::sys::sysinfo::sysinfo().map_err(Error::during("ask for the host's memory"))?;
@@ -29,13 +31,21 @@ impl Arena {
         if len as u64 > total {
             return Err(error!(NoMemory, "cannot allocate {len} bytes: this host has {total}"));
         }
-        let create = || {
-            let file = File::from(memfd_create("toroid-arena", MFdFlags::MFD_CLOEXEC)?);
+        let create = |len: usize, flags| {
+            let file = File::from(memfd_create("toroid-arena", MFdFlags::MFD_CLOEXEC | flags)?);
             file.set_len(len as u64)?;
             let memory = MmapOptions::new().len(len).map_raw(&file)?;
             std::io::Result::Ok(Arena { memory, file, released: AtomicBool::new(false) })
         };
-        create().map_err(Error::during(&format!("allocate {len} bytes")))
+        // Mapping huge pages reserves them, so it fails here if there are too few, and never later.
+        let huge = MFdFlags::MFD_HUGETLB | MFdFlags::MFD_HUGE_2MB;
+        if huge_pages
+            && len >= HUGE_PAGE
+            && let Ok(arena) = create(len.next_multiple_of(HUGE_PAGE), huge)
+        {
+            return Ok(arena);
+        }
+        create(len, MFdFlags::empty()).map_err(Error::during(&format!("allocate {len} bytes")))
     }
 
     pub fn range(&self) -> HostRange {

@@ -16,11 +16,11 @@ const LARGEST_ARENA: usize = 1 << 30;
 /// A block this large has an arena to itself, whose pages go back to the system with it.
 const OWN_ARENA: usize = 64 << 20;
 
-#[derive(Default)]
 pub(crate) struct Heap(Mutex<State>);
 
 #[derive(Default)]
 struct State {
+    huge_pages: bool,
     /// By address.
     arenas: BTreeMap<usize, Carving>,
     shared_bytes: usize,
@@ -44,6 +44,11 @@ pub(crate) struct Block {
 }
 
 impl Heap {
+    /// With `huge_pages`, large arenas use those that the host has set aside.
+    pub fn new(huge_pages: bool) -> Heap {
+        Heap(Mutex::new(State { huge_pages, ..State::default() }))
+    }
+
     pub fn allocate(self: &Arc<Heap>, wanted: usize) -> Result<Block> {
         let len = wanted.max(1).checked_next_multiple_of(page_size());
         let len = len.ok_or_else(|| error!(NoMemory, "cannot allocate {wanted} bytes"))?;
@@ -92,7 +97,7 @@ impl State {
     }
 
     fn add_arena(&mut self, len: usize) -> Result<usize> {
-        let arena = Arc::new(Arena::new(len)?);
+        let arena = Arc::new(Arena::new(len, self.huge_pages)?);
         let address = arena.range().start.addr();
         self.arenas.insert(address, Carving { arena, fresh_from: address });
         Ok(address)
@@ -157,7 +162,7 @@ mod tests {
         fn blocks_are_zeroed_and_apart_and_merge_when_freed(
             steps in prop::collection::vec((0usize..700_000, any::<Option<prop::sample::Index>>()), 1..40),
         ) {
-            let heap = Arc::new(Heap::default());
+            let heap = Arc::new(Heap::new(false));
             let mut live = Vec::new();
             for (mark, (len, victim)) in (1u8..).zip(steps) {
                 let block = heap.allocate(len).unwrap();

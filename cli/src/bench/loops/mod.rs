@@ -5,13 +5,19 @@ mod halo;
 mod pair;
 mod pingpong;
 mod rate;
+mod register;
 
 use anyhow::{Context, Result};
 
 use super::benchmark::Benchmark;
 
-pub const ALL: &[&Benchmark] =
-    &[&pingpong::BENCHMARK, &bandwidth::BENCHMARK, &rate::BENCHMARK, &halo::BENCHMARK];
+pub const ALL: &[&Benchmark] = &[
+    &pingpong::BENCHMARK,
+    &bandwidth::BENCHMARK,
+    &rate::BENCHMARK,
+    &halo::BENCHMARK,
+    &register::BENCHMARK,
+];
 
 pub fn named(name: &str) -> Result<&'static Benchmark> {
     let known = ALL.iter().find(|known| known.name.eq_ignore_ascii_case(name));

@@ -1,0 +1,124 @@
+//! What the host offers, card or no card. Each thing is tried where it can be.
+
+use std::ffi::c_int;
+use std::io::IoSliceMut;
+use std::process::{Command, Stdio};
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use rustix::mm::{UserfaultfdFlags, userfaultfd};
+use toroid_driver::vfio::memlock_limit;
+
+use super::Finding;
+
+pub fn examine() -> [Finding; 6] {
+    [memlock(), huge_pages(), cross_memory_attach(), user_faults(), mpi(), cuda()]
+}
+
+fn number_in(path: &str) -> u64 {
+    std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
+fn memlock() -> Finding {
+    let topic = "memlock";
+    let Some(limit) = memlock_limit() else { return Finding::ok(topic, "unlimited") };
+    Finding::note(
+        topic,
+        format!("a rank may pin only {} KiB for a PCIe card", limit >> 10),
+        "run `echo \"$USER - memlock unlimited\" | sudo tee /etc/security/limits.d/toroid.conf`, \
+         and log in again",
+    )
+}
+
+fn huge_pages() -> Finding {
+    let (topic, pool) = ("huge pages", "/sys/kernel/mm/hugepages/hugepages-2048kB");
+    match number_in(&format!("{pool}/free_hugepages")) {
+        0 => Finding::note(
+            topic,
+            "none of 2 MiB is free, so a PCIe card's buffers take more IOMMU entries",
+            format!(
+                "run `echo {} | sudo tee {pool}/nr_hugepages`",
+                number_in(&format!("{pool}/nr_hugepages")) + 512
+            ),
+        ),
+        free => Finding::ok(topic, format!("{free} of 2 MiB are free")),
+    }
+}
+
+fn cross_memory_attach() -> Finding {
+    let (topic, effect) =
+        ("cross-memory attach", "Toroid works without it, and other MPI transports slow down");
+    let (from, mut to) = ([1u8], [0]);
+    let remote = RemoteIoVec { base: from.as_ptr().expose_provenance(), len: 1 };
+    let read = process_vm_readv(Pid::this(), &mut [IoSliceMut::new(&mut to)], &[remote]);
+    match (read, number_in("/proc/sys/kernel/yama/ptrace_scope")) {
+        (Err(cause), _) => Finding::note(
+            topic,
+            format!("denied ({cause}); {effect}"),
+            "start the container with `--cap-add SYS_PTRACE`",
+        ),
+        (Ok(_), 0) => Finding::ok(topic, "allowed"),
+        (Ok(_), scope) => Finding::note(
+            topic,
+            format!("restricted by Yama's scope {scope}; {effect}"),
+            "run `sudo sysctl kernel.yama.ptrace_scope=0`",
+        ),
+    }
+}
+
+fn user_faults() -> Finding {
+    let (topic, user_mode_only) = ("userfaultfd", UserfaultfdFlags::from_bits_retain(1));
+    // SAFETY: the descriptor is closed before it has watched any memory.
+    match unsafe { userfaultfd(UserfaultfdFlags::CLOEXEC | user_mode_only) } {
+        Ok(_) => Finding::ok(topic, "allowed"),
+        Err(cause) => Finding::note(
+            topic,
+            format!("denied ({cause}), so memory that is unmapped cannot be noticed"),
+            "use Linux 5.11 or later, and start a container with `--security-opt seccomp=FILE`, \
+             where FILE allows userfaultfd",
+        ),
+    }
+}
+
+fn mpi() -> Finding {
+    let (topic, cure) = ("MPI", "run `sudo apt-get install openmpi-bin libopenmpi-dev`");
+    let Ok(output) = Command::new("mpirun").arg("--version").stdin(Stdio::null()).output() else {
+        return Finding::note(topic, "there is no mpirun on PATH", cure);
+    };
+    match String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default() {
+        version if version.contains("Open MPI") => Finding::ok(topic, version),
+        version => Finding::note(topic, format!("mpirun is not Open MPI's: `{version}`"), cure),
+    }
+}
+
+fn cuda() -> Finding {
+    let topic = "CUDA";
+    // SAFETY: this is NVIDIA's driver, and the signatures are those of cuda.h.
+    let probe = || unsafe {
+        let library = std::mem::ManuallyDrop::new(libloading::Library::new("libcuda.so.1")?);
+        let (mut version, mut gpus) = (0, 0);
+        let status = library.get::<unsafe extern "C" fn(u32) -> c_int>(b"cuInit")?(0);
+        for (name, answer) in
+            [("cuDriverGetVersion", &mut version), ("cuDeviceGetCount", &mut gpus)]
+        {
+            library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name.as_bytes())?(answer);
+        }
+        Ok::<_, libloading::Error>((status, version, gpus))
+    };
+    match probe() {
+        Ok((0, version, gpus)) => Finding::ok(
+            topic,
+            format!("driver {}.{}, {gpus} GPU(s)", version / 1000, version % 1000 / 10),
+        ),
+        Ok((status, ..)) => Finding::note(
+            topic,
+            format!("the driver is installed, but cuInit fails with error {status}"),
+            "run `nvidia-smi` for the reason",
+        ),
+        Err(_) => Finding::note(
+            topic,
+            "there is no libcuda.so.1, which matters only to programs that use a GPU",
+            "run `sudo apt-get install nvidia-driver libcuda1`",
+        ),
+    }
+}

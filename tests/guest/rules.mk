@@ -1,0 +1,7 @@
+TESTS += test-vfio
+PACKAGES += binutils debian-archive-keyring
+
+# The driver on a real kernel and IOMMU. `make test-vfio GUEST=sh` gives a shell there instead.
+test-vfio:
+	$(CARGO) build --locked -p toroid-cli -p toroid-tests
+	tests/guest/run.sh $(TARGET)/debug '$(GUEST)'

@@ -1,0 +1,51 @@
+# Brings the cards up as an administrator would, then uses them as an ordinary user.
+first=0000:01:00.0
+second=0000:02:00.0
+serial=0000:02:00.1
+
+as_user() {
+    echo "\$ $*"
+    su user -c "$*"
+}
+
+# says STATUS TEXT COMMAND...: the command ends with that status, and its output matches TEXT.
+says() {
+    expected=$1 text=$2
+    shift 2
+    status=0
+    "$@" >/tmp/output 2>&1 || status=$?
+    [ $status = "$expected" ] && grep -q -e "$text" /tmp/output && echo "ok: $text" && return
+    cat /tmp/output
+    echo "expected status $expected and '$text', and got status $status"
+    return 1
+}
+
+ping='toroid bench pingpong --sizes 8 --time 10ms'
+
+says 0 'direct fabric' as_user $ping
+says 1 "cure: run .sudo toroid card bind $first" as_user toroid doctor
+says 1 "$first is bound to no driver.*toroid card bind" as_user $ping --fabric vfio
+says 1 'only root' as_user toroid card bind
+says 1 "$serial is not a Toroid card" toroid card bind $first $serial
+says 0 "$second is bound to vfio-pci" toroid card bind
+says 1 "may not open /dev/vfio/.*$first.*chown" as_user $ping
+says 0 "$first is bound to vfio-pci" toroid card bind --owner 1000
+says 1 "$second is in IOMMU group .* with $serial, which serial drives.*$serial/driver/unbind" as_user $ping
+echo $serial >/sys/bus/pci/devices/$serial/driver/unbind
+as_user toroid doctor
+says 0 "Modelled card.*PCI $second, bound to vfio-pci" as_user toroid info
+
+says 1 'link +y of node 0 .* has no cable' as_user $ping --torus 1x2x1
+says 1 '3 node(s) on this host, and 2 card(s)' as_user $ping -n 3
+says 1 'no card with PCI id 1234:5678' env TOROID_PCI_ID=1234:5678 toroid card unbind
+says 0 'vfio fabric, 2 ranks on 2x1x1' as_user TOROID_CARDS=$second,$first $ping
+says 0 'vfio fabric, 2 ranks on 1x1x1' as_user TOROID_CARDS=$second $ping -n 2 --ranks-per-node 2
+as_user toroid bench pingpong --fabric vfio --sizes 8,4K,1M
+as_user toroid bench register -n 1 --time 20ms
+
+as_user cards
+as_user TOROID_TEST_TARGETS=vfio conformance --test-threads 1
+
+group=/dev/vfio/$(basename "$(readlink /sys/bus/pci/devices/$first/iommu_group)")
+says 1 "another process is using card $first" toroid card unbind $first 3<"$group"
+says 0 "$second is bound to no driver" toroid card unbind
