@@ -24,18 +24,18 @@ ping='toroid bench pingpong --sizes 8 --time 10ms'
 
 says 0 'direct fabric' as_user $ping
 says 1 "cure: run .sudo toroid card bind $first" as_user toroid doctor
-says 1 "$first is bound to no driver.*toroid card bind" as_user $ping --fabric vfio
+says 1 "0000:0.* is bound to no driver.*toroid card bind" as_user $ping --fabric vfio
 says 1 'only root' as_user toroid card bind
 says 1 "$serial is not a Toroid card" toroid card bind $first $serial
 says 0 "$second is bound to vfio-pci" toroid card bind
-says 1 "may not open /dev/vfio/.*$first.*chown" as_user $ping
+says 1 "may not open /dev/vfio/.*, for card 0000:0.*chown" as_user $ping
 says 0 "$first is bound to vfio-pci" toroid card bind --owner 1000
 says 1 "$second is in IOMMU group .* with $serial, which serial drives.*$serial/driver/unbind" as_user $ping
 echo $serial >/sys/bus/pci/devices/$serial/driver/unbind
 as_user toroid doctor
 says 0 "Modelled card.*PCI $second, bound to vfio-pci" as_user toroid info
 
-says 1 'link +y of node 0 .* has no cable' as_user $ping --torus 1x2x1
+says 1 'link +y of node . .* has no cable' as_user $ping --torus 1x2x1
 says 1 '3 node(s) on this host, and 2 card(s)' as_user $ping -n 3
 says 1 'no card with PCI id 1234:5678' env TOROID_PCI_ID=1234:5678 toroid card unbind
 says 0 'vfio fabric, 2 ranks on 2x1x1' as_user TOROID_CARDS=$second,$first $ping

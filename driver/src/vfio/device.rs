@@ -19,6 +19,7 @@ use vfio_bindings::bindings::vfio::{
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::bar::Bar;
 use super::{Obstacle, PciCard, Share, VfioBus, interrupt};
 use crate::{Card, DriverError};
 
@@ -83,7 +84,7 @@ impl Device {
             return Err(lack("no context with a page in BAR 0 and two MSI-X vectors").into());
         }
         interrupt::enable_msix(file.as_fd(), contexts as usize)?;
-        Ok(Device {
+        let device = Device {
             container: duplicate(&*container).map_err(BusError::during(&action))?,
             file,
             grant: Grant {
@@ -91,7 +92,10 @@ impl Device {
                 contexts,
             },
             _opened: Some(opened),
-        })
+        };
+        // The kernel reserves a BAR when it is first mapped, and fails one of two that try at once.
+        Bar::map(&device)?;
+        Ok(device)
     }
 
     /// Takes all of the card, and checks that it is one.

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use toroid_card::{Access, Node};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_BAR0_REGION_INDEX as REGISTERS,
-    VFIO_PCI_CONFIG_REGION_INDEX as CONFIG, VFIO_PCI_MSIX_IRQ_INDEX as MSIX, VFIO_PCI_NUM_IRQS,
-    VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
-    vfio_region_info,
+    VFIO_PCI_CONFIG_REGION_INDEX as CONFIG, VFIO_PCI_ERR_IRQ_INDEX,
+    VFIO_PCI_MSIX_IRQ_INDEX as MSIX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
@@ -40,7 +40,13 @@ fn region(index: u32) -> ServerRegion {
 }
 
 fn irq(index: u32) -> IrqInfo {
-    IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count: if index == MSIX { VECTORS } else { 0 } }
+    let count = match index {
+        MSIX => VECTORS,
+        // It is never raised, but QEMU warns of a PCIe device that lacks it.
+        VFIO_PCI_ERR_IRQ_INDEX => 1,
+        _ => 0,
+    };
+    IrqInfo { index, flags: VFIO_IRQ_INFO_EVENTFD, count }
 }
 
 impl Backend {
