@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use toroid_card::bus::HostRange;
 use toroid_card::registers::{
-    CARD_ID, CONTRACT_REVISION, ContextState, SETTLE_MILLIS, Shape, Vector, card, context,
+    CARD_ID, CONTRACT_REVISION, ContextState, LinkState, SETTLE_MILLIS, Shape, Vector, card,
+    context, link, link_block,
 };
-use toroid_card::{Bus, BusError, ContextBus, ContextId, Descriptor, Interrupt, Iova, Node, Torus};
+use toroid_card::{
+    Bus, BusError, ContextBus, ContextId, Descriptor, Interrupt, Iova, Node, Port, Torus,
+};
 use toroid_driver::{Card, Context, DriverError, Membership, PeerAddress, Queue};
 
 const NEVER: u64 = u64::MAX;
@@ -229,4 +232,24 @@ fn a_post_is_one_write_and_no_read_until_the_card_stops_fetching() {
     let mark = queue.mark();
     assert_stuck("fetch", || context.post(&mut queue, Descriptor::default()));
     assert_eq!(queue.mark(), mark);
+}
+
+#[test]
+fn a_missing_or_crossed_cable_is_named_and_a_dead_link_is_not() {
+    let check = |minus: (LinkState, u64)| {
+        let fake = Fake::new(|state| {
+            for (port, (link, neighbor)) in
+                [(Port::XPlus, (LinkState::Up, 1)), (Port::XMinus, minus)]
+            {
+                state.registers.insert(link_block(port) + link::STATE, link as u64);
+                state.registers.insert(link_block(port) + link::NEIGHBOR, neighbor);
+            }
+        });
+        let outcome = Card::identify(fake).unwrap().check_cables("3".parse().unwrap(), Node(0));
+        outcome.map_err(|error| error.to_string())
+    };
+    assert_eq!(check((LinkState::Up, 2)), Ok(()));
+    assert_eq!(check((LinkState::Down, 0)), Ok(()));
+    assert!(check((LinkState::Up, 1)).unwrap_err().contains("link -x of node 0 leads to node 2"));
+    assert!(check((LinkState::Absent, 0)).unwrap_err().contains("has no cable"));
 }

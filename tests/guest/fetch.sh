@@ -8,7 +8,7 @@ root=$1
 rm -rf "$root"
 mkdir -p "$root/apt/lists/partial" "$root/apt/archives/partial"
 state=$(cd "$root/apt" && pwd)
-# Only indexes that have been downloaded carry a label, so look at the suite's name.
+# Debian's is the one that has this release's suite.
 mirror=$(apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
     sed -n "s/^$(. /etc/os-release && [ "$ID" = debian ] && echo "$VERSION_CODENAME") //p" | head -n 1)
 if [ -z "${mirror:=${DEBIAN_MIRROR:-}}" ]; then

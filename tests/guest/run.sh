@@ -2,6 +2,7 @@
 # run.sh BIN [COMMAND]: boots a guest that has two cabled cards and an IOMMU, and runs the suite in
 # it with the programs in the folder BIN. With a COMMAND, such as `sh`, it runs that instead.
 set -euo pipefail
+[ "$(uname -m)" = x86_64 ] || { echo "the guest runs this host's programs, and so needs an x86-64 host" >&2; exit 1; }
 here=$(dirname "$(realpath "$0")")
 bin=$(realpath "$1")
 root=$(dirname "$bin")/guest-root

@@ -1,6 +1,7 @@
 //! The `toroid` command, as a user runs it.
 
 mod bench;
+mod card;
 mod endings;
 mod info;
 mod run;

@@ -53,6 +53,9 @@ impl PciCard {
             self.reset();
         }
         lock(&self.slot).memory.is_bus_master = self.config.is_bus_master();
+        if !self.config.is_bus_master() {
+            self.contexts.values_mut().for_each(Context::stop);
+        }
     }
 
     /// Reads a register in BAR 0. `link` answers for a port and an offset in its block.

@@ -39,6 +39,7 @@ fn sends_fill_buffers_first_posted_first(m: &Member) {
 fn a_used_buffer_is_unregistered(m: &Member) {
     let (mut inbox, id) = m.inbox(8);
     assert!(inbox.get_mut().is_none());
+    m.meet();
     m.send(&[7; 8], m.next(), REMOTE).unwrap();
     m.expect(Received);
     assert_eq!(inbox.get_mut().unwrap(), [7; 8]);
