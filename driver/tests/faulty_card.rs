@@ -198,7 +198,7 @@ fn v4_an_unknown_revision_or_device_is_named_and_left_alone() {
         let fake = Fake::new(|state| _ = state.registers.insert(register, value));
         let error = fake.start().err().unwrap();
         assert!(error.to_string().contains(words), "{error}");
-        assert_eq!(fake.state().writes, []);
+        assert!(fake.state().writes.is_empty());
     }
 }
 
