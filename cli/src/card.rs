@@ -11,7 +11,7 @@ use toroid_driver::DriverError;
 use toroid_driver::vfio::PciCard;
 use toroid_firmware_model::pci::CardServer;
 use toroid_firmware_model::router::Faults;
-use toroid_rdma::{Torus, settings};
+use toroid_rdma::{Error, Torus, settings};
 
 use crate::job::Injection;
 
@@ -70,14 +70,14 @@ impl Cards {
     fn change(&self, change: impl Fn(&PciCard) -> Result<(), DriverError>) -> Result<()> {
         let tree = settings::pci_tree()?;
         let named = self.addresses.iter().map(|address| Ok(tree.card(address)?));
-        let named = named.collect::<Result<Vec<_>, DriverError>>()?;
+        let named = named.collect::<Result<Vec<_>, DriverError>>().map_err(Error::from)?;
         let cards = if named.is_empty() { tree.cards() } else { named };
         let (id, variable) = (tree.id(), settings::PCI_ID);
         ensure!(
             !cards.is_empty(),
             "this host has no card with PCI id {id}: set {variable} if yours has another"
         );
-        cards.iter().try_for_each(&change)?;
+        cards.iter().try_for_each(change).map_err(Error::from)?;
         for card in cards {
             let driver = card.driver().unwrap_or("no driver".into());
             writeln!(io::stdout(), "{} is bound to {driver}", card.address())?;
@@ -92,7 +92,8 @@ fn serve(torus: Torus, dir: PathBuf, injection: &Injection) -> Result<()> {
     let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     endings.thread_block()?;
     let server =
-        CardServer::start(torus, faults, settings::pci_tree()?.id(), &std::path::absolute(dir)?)?;
+        CardServer::start(torus, faults, settings::pci_tree()?.id(), &std::path::absolute(dir)?)
+            .map_err(Error::from)?;
     for (node, socket) in server.sockets().iter().enumerate() {
         // Behind a port of its own, a card has an IOMMU group of its own.
         let port = format!("pcie-root-port,id=toroid{node},slot={node}");
