@@ -7,10 +7,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use toroid_rdma::{
-    Coordinator, Endpoint, ErrorKind, EventKind, Fabric, Layout, Options, Permission, Rank,
-    Settings,
-};
+use toroid_rdma::{Coordinator, Endpoint, ErrorKind, EventKind, Options, Permission, Rank};
 
 const HUGE_PAGES: usize = 2;
 const WINDOW: usize = HUGE_PAGES << 21;
@@ -79,8 +76,7 @@ fn await_free_huge_pages(expected: usize) {
 }
 
 fn kill_in_mid_transfer(victim: Rank) {
-    let mut settings = Settings::new(Layout::new("2x1x1".parse().unwrap(), 2).unwrap());
-    settings.fabric = Fabric::Vfio;
+    let settings = crate::two_on_each_card();
     let (coordinator, before) = (Coordinator::start(settings.clone()).unwrap(), free_huge_pages());
     let start = |rank| {
         let mut command = Command::new("/proc/self/exe");

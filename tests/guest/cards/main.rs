@@ -3,10 +3,12 @@
 
 mod deaths;
 mod driver;
+mod threads;
 
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
+use toroid_rdma::{Fabric, Layout, Settings};
 
 macro_rules! trials {
     ($($test:path,)*) => {
@@ -15,6 +17,12 @@ macro_rules! trials {
             Ok(())
         })),*]
     };
+}
+
+fn two_on_each_card() -> Settings {
+    let mut settings = Settings::new(Layout::new("2x1x1".parse().unwrap(), 2).unwrap());
+    settings.fabric = Fabric::Vfio;
+    settings
 }
 
 fn main() -> ExitCode {
@@ -30,6 +38,7 @@ fn main() -> ExitCode {
         driver::v2_a_39_bit_iommu_bounds_the_budget,
         driver::r7_the_memlock_limit_is_named,
         driver::a_card_in_use_is_refused_by_name,
+        threads::jobs_of_threads_share_the_cards_and_let_go_of_them,
         deaths::a_killed_borrower_is_unpinned_while_the_others_go_on,
         deaths::a_killed_owner_is_unpinned_while_the_others_go_on,
     ];
