@@ -31,8 +31,10 @@ mkfifo "$work/options"
 options=$(head -n 2 "$work/options")
 eval "cards=($options)"
 
-# A serial port beside the second card shares its IOMMU group.
+# On a busy host the guest's clocks stall, and its kernel would take them for broken.
+kernel="console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off hugepages=64 no_timer_check tsc=reliable"
 limit=$([ -n "${2:-}" ] && echo 0 || echo 600)
+# The serial port beside the second card is there to share its IOMMU group.
 QEMU_MODULE_DIR=$libraries/qemu timeout --foreground "$limit" \
     "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/qemu-system-x86_64" \
     -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" -accel tcg -cpu qemu64,+x2apic -m 1G \
@@ -42,7 +44,7 @@ QEMU_MODULE_DIR=$libraries/qemu timeout --foreground "$limit" \
     -global vfio-user-pci.multifunction=on -global vfio-user-pci.x-msg-timeout=60000 \
     "${cards[@]}" -device pci-serial,bus=toroid1,addr=0.1 \
     -kernel "$root"/boot/vmlinuz-* -initrd "$work/initrd" \
-    -append "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off hugepages=64" | tee "$work/console"
+    -append "$kernel" | tee "$work/console"
 
 # QEMU's own status says nothing of the guest's.
 grep -q '^guest: passed' "$work/console"
