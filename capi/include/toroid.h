@@ -85,8 +85,33 @@ typedef enum am_atomic_op {
     AM_ATOMIC_XOR,
 } am_atomic_op;
 
+// The type of the numbers in a reduction.
+typedef enum am_type {
+    AM_INT32 = 0,
+    AM_UINT32,
+    AM_INT64,
+    AM_UINT64,
+    AM_FLOAT,
+    AM_DOUBLE,
+} am_type;
+
+// The operation of a reduction. The last three are bitwise, and for integers.
+typedef enum am_op {
+    AM_SUM = 0,
+    AM_PRODUCT,
+    AM_MIN,
+    AM_MAX,
+    AM_AND,
+    AM_OR,
+    AM_XOR,
+} am_op;
+
 // A rank's way into its job, with its own buffers, events and flush.
 typedef struct am_endpoint am_endpoint;
+
+// Some ranks, numbered from 0, that make the same collective calls in the same order. If they do
+// not, all get AM_EINVAL. Different teams' calls are independent.
+typedef struct am_team am_team;
 
 // What an endpoint's context on the card has done.
 typedef struct am_counters {
@@ -269,6 +294,64 @@ int am_barrier(struct am_endpoint *ep);
 
 // Fills `all` with `len_each` bytes from every rank, in rank order. `mine` may lie inside `all`.
 int am_allgather(struct am_endpoint *ep, const void *mine, void *all, size_t len_each);
+
+// The team of all ranks, in rank order, on which am_barrier and am_allgather run. It belongs to
+// the endpoint. Null if `ep` is.
+const struct am_team *am_world(const struct am_endpoint *ep);
+
+// Makes a team of the members of `team` that give the same `color`, numbered by `key` and then by
+// their old numbers. It is collective.
+int am_team_split(const struct am_team *team, uint32_t color, int32_t key, struct am_team **part);
+
+// Frees a team from am_team_split, before or after am_finalize. It is not collective, and a null
+// pointer is no error.
+void am_team_free(struct am_team *team);
+
+// The caller's number in the team.
+uint32_t am_team_index(const struct am_team *team);
+
+// How many members it has.
+uint32_t am_team_size(const struct am_team *team);
+
+// The rank of a member.
+uint32_t am_team_rank_of(const struct am_team *team, uint32_t member);
+
+// am_barrier on a team.
+int am_team_barrier(const struct am_team *team);
+
+// The first half of a barrier, which does not wait. The card does the rest meanwhile.
+int am_barrier_notify(const struct am_team *team);
+
+// The second half: waits until every member has done the first.
+int am_barrier_wait(const struct am_team *team);
+
+// Replaces each member's `len` bytes by those of member `root`.
+int am_broadcast(const struct am_team *team, void *data, size_t len, uint32_t root);
+
+// Reduces `count` numbers of an am_type by an am_op over the team, element by element. The bits are
+// the same at every member and in every run. `output` may be `input`.
+int am_allreduce(const struct am_team *team,
+                 const void *input,
+                 void *output,
+                 size_t count,
+                 uint32_t number_type,
+                 uint32_t op);
+
+// The same, with the result at member `root` alone. The others' `output` is ignored.
+int am_reduce(const struct am_team *team,
+              const void *input,
+              void *output,
+              size_t count,
+              uint32_t number_type,
+              uint32_t op,
+              uint32_t root);
+
+// am_allgather on a team.
+int am_team_allgather(const struct am_team *team, const void *mine, void *all, size_t len_each);
+
+// Block j of the `input` of member i becomes block i of the `output` of member j. Blocks have
+// `len_each` bytes, and the two ranges must not overlap.
+int am_alltoall(const struct am_team *team, const void *input, void *output, size_t len_each);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -15,8 +15,10 @@ mod memory;
 
 mod transfer;
 
-mod atomic;
+pub mod atomic;
 
 mod event;
 
 mod collective;
+
+pub mod team;

@@ -1,6 +1,7 @@
 //! Descriptors: what the host asks of a context.
 
 use crate::atomic::AtomicOp;
+use crate::combine::{Op, Scalar};
 use crate::inline::{self, Inline};
 use crate::{BufferKey, BufferKind, Iova};
 
@@ -28,9 +29,8 @@ codes! {
         PutPieces = 6,
         /// Transfer, with feature `pieces`: the same for `Get`.
         GetPieces = 7,
-        /// Command, with feature `collectives`: give `data` to the collective block, which
-        /// combines it by `atomic` with that of every peer in tree `key`, in the tree's fixed
-        /// order, and raises `Combined` at each.
+        /// Command, with feature `collectives`: give the inline `data` to the collective block, with
+        /// the `peer` steps at bus address `offset`. It retires once they have been read.
         Combine = 8,
         /// Command: enter local memory in the buffer table as `key`, of kind `buffer_kind`.
         Expose = 9,
@@ -70,7 +70,7 @@ word! {
         notify: bool = 1,
         /// On a `Send`: the first one after `Ready`. See "Sends".
         resume: bool = 1,
-        /// The payload is in `data`. For `Put`, `Send` and `Atomic`.
+        /// The payload is in `data`. For `Put`, `Send`, `Atomic` and `Combine`.
         inline: bool = 1,
         /// The length of an inline payload. More than `INLINE_BYTES` means `INLINE_BYTES`.
         inline_len: u8 = 8,
@@ -85,8 +85,12 @@ word! {
         paged: bool = 1,
         /// For `Atomic`: an `AtomicOp`.
         atomic: AtomicOp = 3,
+        /// For `Combine`: an `Op`.
+        op: Op = 3,
+        /// For `Combine`: a `Scalar`.
+        scalar: Scalar = 3,
         /// Zero.
-        __: u8 = 8,
+        __: u8 = 2,
         /// An index into the peer table.
         peer: u32 = 32,
     }

@@ -31,6 +31,8 @@ codes! {
         Exhausted = 11,
         /// The address of an atomic's word is not a multiple of its length.
         Misaligned = 12,
+        /// The parties to a `Combine` gave different tags.
+        Mismatch = 13,
     }
 }
 
@@ -53,7 +55,7 @@ codes! {
         Message = 5,
         /// A peer that answered a send with `NoBuffer` has exposed a `Receive` buffer.
         Ready = 6,
-        /// The result of a `Combine`, in the four words from `key`.
+        /// The `Combine` with this `key` has ended. Its result is the four words from `offset`.
         Combined = 7,
         /// With `Unreachable`: some node has had no route from this one for a second. With `Ok`:
         /// every node has one again.

@@ -16,6 +16,7 @@ pub mod atomic;
 pub mod barrier;
 pub mod buffer;
 pub mod bus;
+pub mod combine;
 pub mod descriptor;
 pub mod event;
 pub mod frame;

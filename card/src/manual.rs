@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use crate::spec::{Table, Unit};
-use crate::{atomic, buffer, descriptor, event, frame, host, packet, pci, registers};
+use crate::{atomic, buffer, combine, descriptor, event, frame, host, packet, pci, registers};
 
 const TABLES: &[Table] = &[
     pci::CONSTANTS,
@@ -26,6 +26,11 @@ const TABLES: &[Table] = &[
     descriptor::DescriptorControl::TABLE,
     descriptor::Opcode::TABLE,
     atomic::AtomicOp::TABLE,
+    combine::CONSTANTS,
+    combine::CombineStep::TABLE,
+    combine::Action::TABLE,
+    combine::Op::TABLE,
+    combine::Scalar::TABLE,
     descriptor::Piece::TABLE,
     event::Event::TABLE,
     event::EventControl::TABLE,

@@ -50,6 +50,9 @@ codes! {
         Data = 10,
         /// Reply: raises `Ready`.
         Ready = 11,
+        /// Request: an inline value for the collective block, with the `key` and `tag` of its
+        /// `Combine`. It may come between the packets of a transfer.
+        Combine = 12,
     }
 }
 

@@ -54,7 +54,7 @@ impl ErrorKind {
         Err(match status {
             Status::Ok => return Ok(()),
             Status::Bounds => ErrorKind::Bounds,
-            Status::Misaligned => ErrorKind::Invalid,
+            Status::Misaligned | Status::Mismatch => ErrorKind::Invalid,
             Status::Stale => ErrorKind::Stale,
             Status::Access => ErrorKind::Access,
             Status::Truncated => ErrorKind::Truncated,

@@ -21,6 +21,9 @@ pub struct BufferId {
 }
 
 impl BufferId {
+    /// Nobody's.
+    pub(crate) const NONE: BufferId = BufferId { key: BufferKey::new(), owner: 0, job_key: 0 };
+
     /// The rank that registered it.
     pub fn owner(self) -> Rank {
         Rank(self.owner)

@@ -48,6 +48,9 @@ impl<H: Host, W: Wire> Running<H, W> {
                 self.shared.buffers.revoke(descriptor.key);
                 pending.contested = wire.withdraw(descriptor.key);
             }
+            Opcode::Combine => {
+                pending.status = self.combine(host, wire, &descriptor).err().unwrap_or(Status::Ok);
+            }
             Opcode::Abandon => {
                 let lane = self.lane(host, wire, descriptor.control.peer())?;
                 self.break_lane(host, lane, Status::PeerDead);

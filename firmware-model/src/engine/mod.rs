@@ -1,6 +1,7 @@
 //! One context of the card: its register page, and the engines behind it.
 
 mod buffers;
+mod collective;
 mod commands;
 mod fifo;
 mod initiator;

@@ -12,6 +12,7 @@ use zerocopy::{IntoBytes, transmute, transmute_ref};
 
 use super::Setup;
 use super::buffers::Buffers;
+use super::collective::Block;
 use super::commands::Commands;
 use super::lane::Lane;
 use super::report::{Events, Retired};
@@ -33,6 +34,7 @@ impl From<Fault> for Breakdown {
 pub(super) struct Shared<H: Host> {
     pub events: Events<H>,
     pub buffers: Buffers,
+    pub block: Block,
 }
 
 pub(super) struct Running<H: Host, W: Wire> {
@@ -79,6 +81,7 @@ impl<H: Host, W: Wire> Running<H, W> {
             shared: Shared {
                 events: Events::new(Producer::new(events, event_entries)),
                 buffers: Buffers::default(),
+                block: Block::default(),
             },
             lanes: Vec::new(),
             lane_numbers: vec![0; identity.peers as usize],
@@ -162,6 +165,8 @@ impl<H: Host, W: Wire> Running<H, W> {
             }
             unfinished |= self.lanes[index].chase();
         }
+        progressed |= self.shared.block.stalled && self.advance_block(host);
+        unfinished |= self.shared.block.stalled;
         progressed |= self.retire_commands(host, wire);
         let own = wire.sweep();
         progressed |= self.report_partition(host, wire);

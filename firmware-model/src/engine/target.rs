@@ -144,6 +144,7 @@ impl<H: Host, L: Link> Lane<H, L> {
                 let outcome = self.take_send(host, shared, &packet, payload);
                 self.conclude(host, shared, packet.control, outcome);
             }
+            PacketKind::Combine => self.serve_combine(host, shared, &packet),
             PacketKind::Atomic => self.serve_atomic(host, shared, &packet),
             _ => {}
         }

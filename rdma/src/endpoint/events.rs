@@ -132,7 +132,8 @@ impl State {
                 self.hear(rank, Message::decode([entry.key.into(), entry.offset, entry.tag]));
             }
             card::EventKind::Partition => self.partition(entry.control.status() != Status::Ok),
-            card::EventKind::Invalid | card::EventKind::Combined => {}
+            card::EventKind::Combined => self.mailbox.deliver_combined(entry),
+            card::EventKind::Invalid => {}
         }
         None
     }
@@ -188,6 +189,13 @@ impl State {
     fn completed(&mut self, entry: &card::Event) -> Option<Event> {
         let control = entry.control;
         let (opcode, status, rank) = (control.opcode(), control.status(), Rank(control.peer()));
+        if opcode == Opcode::Combine {
+            self.mailbox.deliver_combined(&card::Event {
+                control: control.with_peer(self.rank.0),
+                ..*entry
+            });
+            return None;
+        }
         if opcode.is_command() {
             self.failed_commands.push((entry.retired, status));
             return None;
@@ -253,7 +261,7 @@ impl State {
 
     fn hear(&mut self, rank: Rank, message: Message) {
         match message {
-            Message::Step { id, words } => self.mailbox.deliver(id, words),
+            Message::Step { id, words } => self.mailbox.deliver(rank, id, words),
             Message::Overwhelmed => self.peers.of(rank).overwhelmed = true,
             Message::Credits(count) => {
                 let peer = self.peers.of(rank);

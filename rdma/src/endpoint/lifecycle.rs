@@ -1,7 +1,7 @@
 //! Opening and closing an endpoint.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -11,9 +11,9 @@ use toroid_card::{Bus, ContextBus, ContextId, Interrupt};
 use toroid_driver::{Context, Membership, PeerAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Endpoint;
 use super::state::State;
 use super::wait::QUICK_POLLS;
+use super::{Endpoint, Team};
 use crate::biased::Biased;
 use crate::job::{Group, Job};
 use crate::{Result, thread};
@@ -29,13 +29,13 @@ pub(super) struct Inner {
     /// Ranks outnumber the cores that this one may use.
     pub crowded: bool,
     pub quick_polls: u32,
+    /// The cards are models that take turns on the cores. All ranks agree on this.
+    pub cards_share_cores: bool,
     pub tick: Duration,
     pub waiter: Arc<dyn Interrupt>,
     pub service: Arc<dyn Interrupt>,
     pub stopping: AtomicBool,
     pub event_fd: OnceLock<Arc<EventFd>>,
-    /// How many collectives have begun. It is held through each.
-    pub collectives: Mutex<u64>,
     pub job: Arc<Job>,
     group: Group,
 }
@@ -73,7 +73,9 @@ impl Endpoint {
     pub(super) fn open(job: Arc<Job>) -> Result<Endpoint> {
         let group = job.next_group();
         let inner = Inner::new(job.clone(), group).inspect_err(|_| job.bootstrap.abandon(group))?;
-        let mut endpoint = Endpoint { inner: Arc::new(inner), service: None, closed: false };
+        let inner = Arc::new(inner);
+        let mut endpoint =
+            Endpoint { world: Team::world(inner.clone()), inner, service: None, closed: false };
         let served = endpoint.inner.clone();
         endpoint.service = Some(thread::spawn("toroid-service", move || served.serve())?);
         let bereaved = Arc::downgrade(&endpoint.inner);
@@ -93,7 +95,7 @@ impl Endpoint {
     pub(super) fn close(&mut self) -> Result<()> {
         let inner = &self.inner;
         // Until every rank is here, one of them may still post a buffer for a waiting send.
-        let together = inner.barrier();
+        let together = self.world.barrier();
         inner.state.lock().stop_listening();
         inner.settle(None, None)?;
         together?;
@@ -151,12 +153,13 @@ impl Inner {
             state: Biased::new(state),
             crowded: crowding > 1,
             quick_polls: if crowding > 1 { 1 } else { QUICK_POLLS },
+            cards_share_cores: job.card.capabilities().modelled()
+                && everyone[0].crowding(&everyone) > 1,
             tick: TICK * crowding.min(32),
             waiter,
             service,
             stopping: AtomicBool::new(false),
             event_fd: OnceLock::new(),
-            collectives: Mutex::new(0),
             job,
             group,
         })

@@ -22,12 +22,12 @@ use toroid_card::{BufferKind, ContextBus, ContextId, Node, Opcode, Port};
 use toroid_driver::{ContextReport, LinkReport};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::error::error;
 use crate::job::Job;
 use crate::memory::Local;
 use crate::{
     Axis, Buffer, BufferId, Event, Fabric, Layout, Options, Permission, Rank, Result, Slice, Source,
 };
+pub use collectives::{Number, Team};
 use lifecycle::Inner;
 pub use state::MAX_OUTSTANDING;
 pub use transfers::atomics::{Atomic, Word};
@@ -39,6 +39,7 @@ pub use transfers::atomics::{Atomic, Word};
 /// this rank dead to its peers.
 pub struct Endpoint {
     inner: Arc<Inner>,
+    world: Team,
     service: Option<std::thread::JoinHandle<()>>,
     closed: bool,
 }
@@ -102,9 +103,7 @@ impl Endpoint {
 
     /// Zeroed, page-aligned memory on the fastest path. It may outlive the endpoint.
     pub fn alloc(&self, len: usize) -> Result<Buffer> {
-        let block = self.inner.job.heap.allocate(len)?;
-        self.inner.state.lock().adopt(&block.arena);
-        Ok(Buffer::from_block(block, len))
+        self.inner.alloc(len)
     }
 
     /// Makes memory the target of puts and the source of gets. The endpoint shares the buffer until
@@ -215,29 +214,25 @@ impl Endpoint {
         self.inner.event_fd().map(AsFd::as_fd)
     }
 
+    /// The team of all ranks, in rank order, which has the collectives that are not here.
+    #[inline]
+    pub fn world(&self) -> &Team {
+        &self.world
+    }
+
     /// Waits for every rank to call it. It raises no event, takes none, and flushes nothing.
     pub fn barrier(&self) -> Result<()> {
-        self.inner.barrier()
+        self.world.barrier()
     }
 
     /// Every rank's value, in rank order.
     pub fn allgather<T: FromBytes + IntoBytes + Immutable>(&self, mine: &T) -> Result<Vec<T>> {
-        let mut all: Vec<T> = (0..self.size()).map(|_| T::new_zeroed()).collect();
-        self.allgather_into(mine.as_bytes(), all.as_mut_bytes())?;
-        Ok(all)
+        self.world.allgather(mine)
     }
 
     /// Fills `all` with every rank's bytes, in rank order. Every rank gives as many.
     pub fn allgather_into(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
-        let (each, room, size) = (mine.len(), all.len(), self.size());
-        if each.checked_mul(size as usize) != Some(room) {
-            return Err(error!(
-                Invalid,
-                "{size} ranks of {each} bytes each do not fill {room} bytes"
-            ));
-        }
-        // SAFETY: both are borrowed for the call, and the lengths agree.
-        unsafe { self.allgather_raw(mine.as_ptr(), all.as_mut_ptr(), each) }
+        self.world.allgather_into(mine, all)
     }
 
     /// Reads the card's registers.
@@ -357,7 +352,15 @@ impl Endpoint {
         len_each: usize,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        unsafe { self.inner.allgather(mine, all, len_each) }
+        unsafe { self.world.allgather_raw(mine, all, len_each) }
+    }
+}
+
+impl Inner {
+    fn alloc(&self, len: usize) -> Result<Buffer> {
+        let block = self.job.heap.allocate(len)?;
+        self.state.lock().adopt(&block.arena);
+        Ok(Buffer::from_block(block, len))
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) enum Effort {
     Listen,
     /// Also have the card ask for the answers that it is owed.
     Chase,
+    /// Also have the card pass on what arrives for its collective block.
+    Relay,
 }
 
 impl Inner {
@@ -97,8 +99,11 @@ impl Inner {
             state.attend();
             if effort == Effort::Chase && spin % 64 == 0 {
                 state.sweep();
-            } else {
-                state.poll();
+            } else if state.poll() && effort == Effort::Relay {
+                if let Some(value) = ready(&mut state) {
+                    return Ok(Some(value));
+                }
+                state.sweep();
             }
         }
         self.wait_slowly(timeout, &mut |state| {

@@ -12,6 +12,7 @@ mod pressure;
 mod protection;
 mod random;
 mod sends;
+mod teams;
 mod transfers;
 mod waiting;
 
@@ -28,6 +29,7 @@ pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
         ("pressure", pressure::cases()),
         ("random", random::cases()),
         ("collectives", collectives::cases()),
+        ("teams", teams::cases()),
         ("waiting", waiting::cases()),
         ("jobs", jobs::cases()),
         ("deaths", deaths::cases()),

@@ -1,0 +1,113 @@
+//! What has arrived for collectives before it was waited for, and why a wait must end.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use toroid_card::{Event, Status};
+
+use crate::endpoint::state::State;
+use crate::error::error;
+use crate::event::dead_rank;
+use crate::{Error, ErrorKind, Rank, Result};
+
+/// A rank may do its part in a collective and then die, so the others get this long to finish.
+const GRACE: Duration = Duration::from_millis(400);
+
+#[derive(Default)]
+pub(in crate::endpoint) struct Mailbox {
+    /// The collective block's results.
+    combined: Vec<Event>,
+    /// By id and sender: how many such steps have come, and the words of the last.
+    steps: BTreeMap<(u64, Rank), (u64, [u64; 2])>,
+    /// Why one of the library's own descriptors failed.
+    failure: Option<(Rank, ErrorKind)>,
+    /// Failed links have cut the torus in two.
+    pub cut: bool,
+    /// A collective has failed for that reason, so the ranks no longer agree on which is next.
+    severed: bool,
+}
+
+impl Mailbox {
+    pub fn deliver(&mut self, from: Rank, id: u64, words: [u64; 2]) {
+        let (count, last) = self.steps.entry((id, from)).or_default();
+        (*count, *last) = (*count + 1, words);
+    }
+
+    pub fn take(&mut self, from: Rank, id: u64) -> Option<[u64; 2]> {
+        let (count, words) = self.steps.get_mut(&(id, from))?;
+        *count -= 1;
+        if *count > 0 { Some(*words) } else { self.steps.remove(&(id, from)).map(|step| step.1) }
+    }
+
+    pub fn deliver_combined(&mut self, event: &Event) {
+        self.combined.push(*event);
+    }
+
+    #[inline]
+    pub fn take_combined(&mut self, key: u64) -> Option<Event> {
+        let index = self.combined.iter().position(|event| event.key.into_bits() == key)?;
+        Some(self.combined.swap_remove(index))
+    }
+
+    pub fn note_failure(&mut self, rank: Rank, status: Status) {
+        // Deaths are handled with more patience.
+        if let Err(kind) = ErrorKind::check(status)
+            && kind != ErrorKind::PeerDead
+        {
+            self.failure.get_or_insert((rank, kind));
+        }
+    }
+
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), |(rank, kind)| Err(failed_at(rank, kind)))
+    }
+}
+
+#[cold]
+pub(super) fn failed_at(rank: Rank, kind: ErrorKind) -> Error {
+    Error::new(kind, format_args!("a collective failed at rank {rank}: {kind}"))
+}
+
+impl State {
+    /// The first of `ranks` to have died.
+    #[inline]
+    fn dead_among(&mut self, ranks: impl Iterator<Item = Rank> + Clone) -> Option<Rank> {
+        let (first, _) = self.first_death?;
+        let is_dead = |rank: &Rank| self.peers.get(*rank).is_some_and(|peer| peer.dead);
+        ranks.filter(is_dead).min_by_key(|rank| *rank != first)
+    }
+
+    /// Whether something that needs all of `ranks` may begin.
+    #[inline]
+    pub(in crate::endpoint) fn check_company(
+        &mut self,
+        ranks: impl Iterator<Item = Rank> + Clone,
+    ) -> Result<()> {
+        if self.closing {
+            return Err(error!(Invalid, "the endpoint has been finalized"));
+        }
+        self.dead_among(ranks).map_or(Ok(()), |rank| Err(dead_rank(rank)))
+    }
+
+    /// Whether it may be waited for any longer. `mourning` keeps when a death was first seen.
+    #[inline]
+    pub(in crate::endpoint) fn check_hope(
+        &mut self,
+        ranks: impl Iterator<Item = Rank> + Clone,
+        mourning: &mut Option<Instant>,
+    ) -> Result<()> {
+        self.mailbox.take_failure()?;
+        if let Err(error) = self.check_company(ranks) {
+            let is_over = mourning.get_or_insert_with(Instant::now).elapsed() > GRACE;
+            return if is_over { Err(error) } else { Ok(()) };
+        }
+        self.mailbox.severed |= self.mailbox.cut;
+        if self.mailbox.severed {
+            return Err(error!(
+                Unreachable,
+                "a collective cannot finish: failed links cut the torus in two"
+            ));
+        }
+        Ok(())
+    }
+}
