@@ -46,7 +46,7 @@ pub use endpoint::{CardReport, Endpoint, MAX_OUTSTANDING};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{BufferId, Event, EventKind};
 pub use fabric::Fabric;
-pub use job::{Coordinator, run_as_threads};
+pub use job::{Coordinator, RankStatus, run_as_threads};
 pub use layout::{Axis, Layout, Rank};
 pub use memory::{Buffer, Slice, Source};
 pub use options::{Options, Permission};

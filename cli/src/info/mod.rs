@@ -1,5 +1,6 @@
 //! `toroid info`: cards, their links and their counters.
 
+mod jobs;
 mod models;
 mod pci;
 
@@ -17,6 +18,9 @@ pub struct Args {
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+    /// Show what each rank waits for: in every job, or in the one that has this process as a rank
+    #[arg(long, value_name = "PID")]
+    job: Option<Option<u32>>,
 }
 
 #[derive(Serialize)]
@@ -75,6 +79,9 @@ struct Counters {
 
 pub fn main(args: Args) -> Result<ExitCode> {
     let mut out = io::stdout().lock();
+    if let Some(pid) = args.job {
+        return jobs::show(&mut out, pid, args.json).map(|()| ExitCode::SUCCESS);
+    }
     let mut cards = models::of_running_jobs();
     let functions = pci::functions()?;
     if cards.is_empty() && functions.is_empty() {

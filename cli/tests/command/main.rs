@@ -3,6 +3,7 @@
 mod bench;
 mod card;
 mod endings;
+mod hardship;
 mod info;
 mod run;
 mod signals;

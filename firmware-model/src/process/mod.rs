@@ -17,7 +17,7 @@ use host::ProcessHost;
 pub use panel::{Label, Panel, PanelHeader};
 pub use shared_file::{FileAddress, SharedMemory};
 pub use signals::Signals;
-pub use survey::{Sighting, survey};
+pub use survey::{Sighting, find_memfds, survey};
 
 /// An engine whose doorbell runs in the caller's thread.
 pub struct ModelContext<W: Wire> {

@@ -26,6 +26,13 @@ pub struct FileAddress {
     pub inode: u32,
 }
 
+impl FileAddress {
+    /// Where to open it.
+    pub fn path(self) -> String {
+        format!("/proc/{}/fd/{}", self.pid, self.fd)
+    }
+}
+
 /// A mapping of a whole memfd. Untouched pages cost nothing.
 #[derive(Debug)]
 pub struct SharedMemory(MmapRaw);
@@ -46,7 +53,7 @@ impl SharedMemory {
             .read(true)
             .write(true)
             .custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits())
-            .open(format!("/proc/{}/fd/{}", address.pid, address.fd))?;
+            .open(address.path())?;
         let metadata = file.metadata()?;
         if metadata.ino() as u32 != address.inode || !metadata.is_file() {
             return Err(io::ErrorKind::NotFound.into());

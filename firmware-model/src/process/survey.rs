@@ -26,26 +26,34 @@ pub struct Sighting {
     pub panel: Panel,
 }
 
-/// Every modelled context on this host that the caller may look at.
-pub fn survey() -> Vec<Sighting> {
+/// The memfds that the caller may look at whose names start with `prefix`, each with the rest of
+/// its name.
+pub fn find_memfds(prefix: &str) -> impl Iterator<Item = (FileAddress, String)> {
     let numbered = |folder: String| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
     };
-    let open_files = |pid| numbered(format!("/proc/{pid}/fd")).map(move |fd| (pid, fd));
-    numbered("/proc".into()).flat_map(open_files).filter_map(|(pid, fd)| sight(pid, fd)).collect()
+    let open_files = move |pid| numbered(format!("/proc/{pid}/fd")).map(move |fd| (pid, fd));
+    numbered("/proc".into()).flat_map(open_files).filter_map(move |(pid, fd)| {
+        let address = FileAddress { pid, fd: fd as i32, inode: 0 };
+        let target = fs::read_link(address.path()).ok()?;
+        let rest = target.to_str()?.strip_prefix("/memfd:")?.strip_prefix(prefix)?;
+        let inode = fs::metadata(address.path()).ok()?.ino() as u32;
+        Some((FileAddress { inode, ..address }, rest.trim_end_matches(" (deleted)").to_owned()))
+    })
 }
 
-fn sight(pid: u32, fd: u32) -> Option<Sighting> {
-    let path = format!("/proc/{pid}/fd/{fd}");
-    let target = fs::read_link(&path).ok()?;
-    let name = target.to_str()?.strip_prefix("/memfd:")?.strip_prefix(FILE_PREFIX)?;
-    let inode = fs::metadata(&path).ok()?.ino() as u32;
-    let panel = Panel::open(FileAddress { pid, fd: fd as i32, inode }).ok()?;
+/// Every modelled context on this host that the caller may look at.
+pub fn survey() -> Vec<Sighting> {
+    find_memfds(FILE_PREFIX).filter_map(|(address, fabric)| sight(address, fabric)).collect()
+}
+
+fn sight(address: FileAddress, fabric: String) -> Option<Sighting> {
+    let (pid, panel) = (address.pid, Panel::open(address).ok()?);
     let label = panel.header().label;
     // A peer holds another's panel open for a moment, and a forked child for longer.
     (label.revision == CONTRACT_REVISION && label.pid == pid).then_some(Sighting {
-        fabric: name.trim_end_matches(" (deleted)").to_owned(),
+        fabric,
         pid,
         torus: label.shape.torus()?,
         node: Node(label.node),

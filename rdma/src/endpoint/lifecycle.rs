@@ -37,7 +37,7 @@ pub(super) struct Inner {
     pub stopping: AtomicBool,
     pub event_fd: OnceLock<Arc<EventFd>>,
     pub job: Arc<Job>,
-    group: Group,
+    pub group: Group,
 }
 
 /// What a rank tells the others of a new endpoint, before its fabric's plug.
@@ -72,6 +72,7 @@ impl Introduction {
 impl Endpoint {
     pub(super) fn open(job: Arc<Job>) -> Result<Endpoint> {
         let group = job.next_group();
+        let _note = job.board.post(format!("endpoint {} waits for every rank to open it", group.0));
         let inner = Inner::new(job.clone(), group).inspect_err(|_| job.bootstrap.abandon(group))?;
         let inner = Arc::new(inner);
         let mut endpoint =
@@ -99,6 +100,7 @@ impl Endpoint {
         inner.state.lock().stop_listening();
         inner.settle(None, None)?;
         together?;
+        let _note = inner.note("waits for the other ranks' transfers, in finalize", "");
         inner.job.bootstrap.close(inner.group)?;
         self.closed = true;
         Ok(())

@@ -8,6 +8,7 @@ mod readiness;
 mod registry;
 mod service;
 mod state;
+mod status;
 mod transfers;
 mod wait;
 

@@ -163,6 +163,11 @@ impl Sends {
         self.refused && !self.ready && self.posted == 0
     }
 
+    /// How many wait for a buffer.
+    pub fn stranded(&self) -> usize {
+        if self.is_stranded() { self.queue.len() } else { 0 }
+    }
+
     fn take_back_bounced(&mut self) {
         if self.bounced == self.posted {
             (self.posted, self.bounced) = (0, 0);

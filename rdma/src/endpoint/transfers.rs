@@ -430,6 +430,10 @@ impl State {
         if is_send {
             descriptor.control =
                 descriptor.control.with_signal(true).with_resume(peer.sends.resumes());
+            if peer.sends.resumes() {
+                // The peer told no other waiter of its buffer, so this send must not wait or fail.
+                peer.credits = peer.credits.max(1);
+            }
         }
         let outcome =
             attempt(context, maps, peer, descriptor, Local { start, len, owner: owner.as_ref() });

@@ -8,6 +8,7 @@ use toroid_card::registers::Vector;
 
 use super::lifecycle::Inner;
 use super::state::State;
+use super::status::Waiting;
 use crate::error::error;
 use crate::{Event, Rank, Result};
 
@@ -70,7 +71,7 @@ impl Inner {
             }
         }
         if timeout != Some(Duration::ZERO)
-            && let Some(event) = self.wait_slowly(timeout, &mut State::take_event)?
+            && let Some(event) = self.wait_slowly("an event", timeout, &mut State::take_event)?
         {
             return Ok(Some(event));
         }
@@ -106,7 +107,11 @@ impl Inner {
                 state.sweep();
             }
         }
-        self.wait_slowly(timeout, &mut |state| {
+        let awaited = match effort {
+            Effort::Chase => "its transfers to finish",
+            _ => "the other ranks, in a collective or in finalize",
+        };
+        self.wait_slowly(awaited, timeout, &mut |state| {
             state.warn_creditors();
             ready(state)
         })
@@ -124,11 +129,13 @@ impl Inner {
     #[inline(never)]
     fn wait_slowly<T>(
         &self,
+        awaited: &'static str,
         timeout: Option<Duration>,
         ready: &mut dyn FnMut(&mut State) -> Option<T>,
     ) -> Result<Option<T>> {
         let mut quiet_since = Instant::now();
         let deadline = timeout.and_then(|timeout| quiet_since.checked_add(timeout));
+        let mut waiting = Waiting::new(self, awaited, quiet_since);
         let (mut quiet_turns, mut drowsy) = (0, false);
         loop {
             let ticket = self.waiter.ticket();
@@ -145,8 +152,9 @@ impl Inner {
                 true => Some(self.tick),
                 false => state.first_death.map(|_| MOURNING_NAP),
             };
-            drop(state);
             let now = Instant::now();
+            let description_due = waiting.update(&mut state, now, sweep.progressed);
+            drop(state);
             let left = deadline.map(|deadline| deadline.saturating_duration_since(now));
             if left == Some(Duration::ZERO) {
                 return Ok(None);
@@ -154,7 +162,7 @@ impl Inner {
             if sweep.progressed {
                 (quiet_since, quiet_turns, drowsy) = (now, 0, false);
             } else if drowsy {
-                self.waiter.wait(ticket, [left, nap].into_iter().flatten().min());
+                self.waiter.wait(ticket, [left, nap, description_due].into_iter().flatten().min());
                 // Look before arming again: the interrupt has probably brought the answer.
                 drowsy = false;
             } else {

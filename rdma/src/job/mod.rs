@@ -1,5 +1,6 @@
 //! A rank's membership of its job: what all of its endpoints share.
 
+mod board;
 mod client;
 mod coordinator;
 mod frame;
@@ -20,6 +21,9 @@ use crate::memory::Heap;
 use crate::settings::{self, variable};
 use crate::thread::lock;
 use crate::{Rank, Result, Settings, biased};
+use board::Board;
+pub(crate) use board::Note;
+pub use board::RankStatus;
 use client::Client;
 pub use coordinator::Coordinator;
 pub(crate) use frame::{Invitation, is_same_user};
@@ -77,6 +81,7 @@ pub(crate) struct Job {
     pub card: Card<AnyBus>,
     pub heap: Arc<Heap>,
     pub bootstrap: Box<dyn Bootstrap>,
+    pub board: Board,
     groups: AtomicU32,
 }
 
@@ -133,10 +138,11 @@ impl Job {
         biased::prepare()?;
         settings.fabric.prepare();
         let bootstrap: Box<dyn Bootstrap> = Box::new(connect()?);
+        let board = Board::new(bootstrap.job_key(), rank, settings.layout.size())?;
         let card = fabric::open_card(&settings, rank, &*bootstrap)?;
         let groups = AtomicU32::new(Group::FABRIC.0 + 1);
         let heap = Arc::new(Heap::new(settings.fabric.likes_huge_pages()));
-        Ok(Arc::new(Job { settings, rank, card, heap, bootstrap, groups }))
+        Ok(Arc::new(Job { settings, rank, card, heap, bootstrap, board, groups }))
     }
 
     pub fn next_group(&self) -> Group {
