@@ -20,7 +20,7 @@ use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::error;
-use crate::job::{Bootstrap, Group};
+use crate::job::{Bootstrap, Group, blame_a_loss};
 use crate::{Error, Rank, Result, Settings, settings, thread};
 use sharing::SharedCard;
 
@@ -120,6 +120,7 @@ pub(crate) fn open_card(
         Fabric::Direct => AnyBus::Direct(DirectBus::new(layout.size())),
         Fabric::Routed => AnyBus::Routed(
             open_routed(settings, rank, bootstrap)
+                .map_err(|error| blame_a_loss(bootstrap, Group::FABRIC, error))
                 .inspect_err(|_| bootstrap.abandon(Group::FABRIC))?,
         ),
         Fabric::Vfio => {

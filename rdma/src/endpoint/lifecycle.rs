@@ -15,7 +15,7 @@ use super::state::State;
 use super::wait::QUICK_POLLS;
 use super::{Endpoint, Team};
 use crate::biased::Biased;
-use crate::job::{Group, Job};
+use crate::job::{Group, Job, blame_a_loss};
 use crate::{Result, thread};
 
 /// How often the service thread looks in, where each rank has a core.
@@ -136,7 +136,8 @@ impl Inner {
         let blobs = job.bootstrap.allgather(group, &blob)?;
         let (everyone, plugs): (Vec<_>, Vec<_>) =
             blobs.chunks(blob.len()).flat_map(Introduction::read_from_prefix).unzip();
-        bus.cable(plugs.into_iter())?;
+        bus.cable(plugs.into_iter())
+            .map_err(|error| blame_a_loss(&*job.bootstrap, group, error))?;
 
         let address = |(rank, peer): (_, &Introduction)| {
             Ok(PeerAddress { node: layout.place(rank)?.0, context: ContextId(peer.context) })

@@ -11,16 +11,18 @@ mod threads;
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use toroid_card::Torus;
 use toroid_driver::Card;
 
 use crate::error::error;
+use crate::event::dead_rank;
 use crate::fabric::{self, AnyBus};
 use crate::memory::Heap;
 use crate::settings::{self, variable};
 use crate::thread::lock;
-use crate::{Rank, Result, Settings, biased};
+use crate::{Error, Rank, Result, Settings, biased};
 use board::Board;
 pub(crate) use board::Note;
 pub use board::RankStatus;
@@ -148,4 +150,14 @@ impl Job {
     pub fn next_group(&self) -> Group {
         Group(self.groups.fetch_add(1, Ordering::Relaxed))
     }
+}
+
+/// A peer that cannot be reached may just have died, which is then the better thing to report.
+pub(crate) fn blame_a_loss(bootstrap: &dyn Bootstrap, group: Group, error: Error) -> Error {
+    if error.kind() != crate::ErrorKind::Device {
+        return error;
+    }
+    let (tell, hear) = std::sync::mpsc::channel();
+    bootstrap.watch(group, Arc::new(move |rank| _ = tell.send(rank)));
+    hear.recv_timeout(Duration::from_secs(1)).map_or(error, dead_rank)
 }
