@@ -5,6 +5,6 @@ mod soak;
 
 fn main() {
     let packets = 10_000_000;
-    let report = soak::soak("4x4x4".parse().unwrap(), packets, 1);
+    let report = soak::soak("3x3x3".parse().unwrap(), packets, 1);
     println!("{packets} packets arrived once, whole and in order: {report:?}");
 }

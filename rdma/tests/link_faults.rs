@@ -129,12 +129,13 @@ fn a_barrier_alone_notices_a_cut() {
 
 #[test]
 fn packets_go_round_a_dead_rank() {
-    let survivors = Barrier::new(4);
+    let (everyone, survivors) = (Barrier::new(5), Barrier::new(4));
     run_as_threads(routed("5", 1, &[]), || {
         let (endpoint, window, ids) = open(8);
         let me = endpoint.rank().index();
+        everyone.wait();
         if me == 1 {
-            return endpoint.flush().unwrap();
+            return;
         }
         assert_eq!(endpoint.wait_event().unwrap().kind, EventKind::PeerDead);
         // Its card outlives its endpoint by a moment.
@@ -148,6 +149,29 @@ fn packets_go_round_a_dead_rank() {
         }
         survivors.wait();
         assert_eq!(window.to_vec(), [if me == 2 { 7 } else { 0 }; 8]);
+    })
+    .unwrap();
+}
+
+#[test]
+fn a_rank_whose_router_died_with_another_is_unreachable_both_ways() {
+    let (everyone, survivors) = (Barrier::new(4), Barrier::new(3));
+    run_as_threads(routed("2", 2, &[]), || {
+        let (endpoint, _window, ids) = open(8);
+        let me = endpoint.rank().index();
+        everyone.wait();
+        if me == 0 {
+            return;
+        }
+        assert_eq!(endpoint.wait_event().unwrap().kind, EventKind::PeerDead);
+        let put = || {
+            endpoint
+                .put(&[0u8; 8], ids[if me == 1 { 2 } else { 1 }], 0, SILENT)
+                .and_then(|()| endpoint.flush())
+        };
+        let error = std::iter::repeat_with(put).find_map(Result::err).unwrap();
+        assert_eq!(error.kind(), ErrorKind::Unreachable);
+        survivors.wait();
     })
     .unwrap();
 }
