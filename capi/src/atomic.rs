@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use toroid_rdma::{Atomic, Word};
+use toroid_rdma::{Atomic, Result, Word};
 
 use crate::endpoint::{am_endpoint, with};
 use crate::memory::am_buf;
@@ -11,6 +11,7 @@ use crate::transfer::options;
 
 /// What am_atomic64 and am_atomic32 do to a word.
 #[repr(C)]
+#[allow(dead_code, reason = "C passes them as numbers")]
 pub enum am_atomic_op {
     /// Wraps round, and so serves signed words too.
     AM_ATOMIC_ADD = 0,
@@ -20,6 +21,23 @@ pub enum am_atomic_op {
     AM_ATOMIC_AND,
     AM_ATOMIC_OR,
     AM_ATOMIC_XOR,
+}
+
+#[inline(always)]
+pub(crate) fn update<T: Word>(op: u32, operand: T, expected: T) -> Result<Atomic<T>> {
+    // In the order of `am_atomic_op`.
+    let updates = [
+        Atomic::Add(operand),
+        Atomic::Swap(operand),
+        Atomic::CompareSwap { expected, new: operand },
+        Atomic::And(operand),
+        Atomic::Or(operand),
+        Atomic::Xor(operand),
+    ];
+    updates
+        .get(op as usize)
+        .copied()
+        .ok_or_else(|| invalid(format_args!("{op} is not an am_atomic_op")))
 }
 
 /// # Safety
@@ -32,21 +50,10 @@ unsafe fn atomic<T: Word>(
     (dst, offset): (am_buf, u64),
     (tag, flags): (u64, u32),
 ) -> c_int {
-    // In the order of `am_atomic_op`.
-    let updates = [
-        Atomic::Add(operand),
-        Atomic::Swap(operand),
-        Atomic::CompareSwap { expected, new: operand },
-        Atomic::And(operand),
-        Atomic::Or(operand),
-        Atomic::Xor(operand),
-    ];
     // SAFETY: the caller's handle, and its promise about `old`.
     unsafe {
         with(ep, |ep| {
-            let update = *updates
-                .get(op as usize)
-                .ok_or_else(|| invalid(format_args!("{op} is not an am_atomic_op")))?;
+            let update = update(op, operand, expected)?;
             if old.is_null() {
                 ep.atomic(update, dst.into(), offset, options(tag, flags)?)
             } else {

@@ -15,10 +15,14 @@ mod memory;
 
 mod transfer;
 
-pub mod atomic;
+mod atomic;
+
+mod pieces;
 
 mod event;
 
 mod collective;
 
-pub mod team;
+mod team;
+
+mod halo;

@@ -126,6 +126,18 @@ pub(crate) fn bytes<T>(pointer: *const T, len: usize, name: &str) -> Result<*mut
     if pointer.is_null() && len > 0 { Err(null(name)) } else { Ok(pointer.cast_mut().cast()) }
 }
 
+/// An array argument, which may be null only if it is empty.
+///
+/// # Safety
+/// `pointer` is null, or readable for `count` entries while the result is in use.
+pub(crate) unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    // SAFETY: passed on from the caller.
+    Ok(unsafe { NonNull::slice_from_raw_parts(required(pointer, name)?, count).as_ref() })
+}
+
 /// Any negative timeout never passes.
 #[inline(always)]
 pub(crate) fn timeout(nanoseconds: i64) -> Option<Duration> {

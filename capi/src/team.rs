@@ -15,6 +15,7 @@ pub struct am_team {
 
 /// The type of the numbers in a reduction.
 #[repr(C)]
+#[allow(dead_code, reason = "C passes them as numbers")]
 pub enum am_type {
     AM_INT32 = 0,
     AM_UINT32,
@@ -26,6 +27,7 @@ pub enum am_type {
 
 /// The operation of a reduction. The last three are bitwise, and for integers.
 #[repr(C)]
+#[allow(dead_code, reason = "C passes them as numbers")]
 pub enum am_op {
     AM_SUM = 0,
     AM_PRODUCT,

@@ -24,8 +24,8 @@ codes! {
         /// `data[3]` the value to compare with, and the old value is written to local memory,
         /// unless it is `inline`.
         Atomic = 5,
-        /// Transfer, with feature `pieces`: a `Put` of the `data[2]` `Piece` entries at `data[0]`,
-        /// `data[1]` bytes in all, with one event at each end.
+        /// Transfer, with feature `pieces`: a `Put` of `data[1]` bytes that gathers and scatters by
+        /// two lists at bus address `data[2]`. The low and high halves of `data[3]` count their entries.
         PutPieces = 6,
         /// Transfer, with feature `pieces`: the same for `Get`.
         GetPieces = 7,
@@ -130,24 +130,5 @@ impl Descriptor {
     #[inline(always)]
     pub const fn length(&self) -> u64 {
         if self.control.inline() { inline::length(self.control.inline_len()) } else { self.data[1] }
-    }
-}
-
-layout! {
-    /// One entry of the list behind `PutPieces` or `GetPieces`: equal blocks at regular strides.
-    /// A list of them describes any number of dimensions.
-    Piece {
-        /// The bus address of the first local block.
-        address: u64,
-        /// Where the first remote block is, from the descriptor's `offset`.
-        offset: u64,
-        /// The bytes in a block.
-        block: u64,
-        /// How many blocks.
-        count: u64,
-        /// From one local block to the next.
-        local_stride: u64,
-        /// From one remote block to the next.
-        remote_stride: u64,
     }
 }

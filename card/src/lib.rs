@@ -25,6 +25,7 @@ pub mod inline;
 pub mod manual;
 pub mod packet;
 pub mod pci;
+pub mod piece;
 pub mod registers;
 pub mod ring;
 pub mod torus;

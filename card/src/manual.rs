@@ -4,7 +4,9 @@
 use std::fmt::Write;
 
 use crate::spec::{Table, Unit};
-use crate::{atomic, buffer, combine, descriptor, event, frame, host, packet, pci, registers};
+use crate::{
+    atomic, buffer, combine, descriptor, event, frame, host, packet, pci, piece, registers,
+};
 
 const TABLES: &[Table] = &[
     pci::CONSTANTS,
@@ -31,7 +33,8 @@ const TABLES: &[Table] = &[
     combine::Action::TABLE,
     combine::Op::TABLE,
     combine::Scalar::TABLE,
-    descriptor::Piece::TABLE,
+    piece::Piece::TABLE,
+    piece::CONSTANTS,
     event::Event::TABLE,
     event::EventControl::TABLE,
     event::EventKind::TABLE,

@@ -37,8 +37,8 @@ codes! {
         Atomic = 5,
         /// Request: asks for a `Done` that covers every earlier request.
         Sync = 6,
-        /// Request: raises `Written` for `data[0]` bytes that are already in place. It ends a list
-        /// of pieces, or a put by a card that can reach the target's memory itself.
+        /// Request: raises `Written` for `data[0]` bytes that are already in place. It ends
+        /// a put by a card that can reach the target's memory itself.
         Written = 7,
         /// Request: raises `Read`. It follows a get with `notify`, once the bytes are in the
         /// initiator's memory.
@@ -53,6 +53,9 @@ codes! {
         /// Request: an inline value for the collective block, with the `key` and `tag` of its
         /// `Combine`. It may come between the packets of a transfer.
         Combine = 12,
+        /// Request, numbered: a remote list of `data[2]` pieces, then the bytes of a put. If `data[3]`
+        /// is 1 it is a get, and is answered like one. `data[1]` counts from the start of the list.
+        Pieces = 15,
     }
 }
 

@@ -75,6 +75,8 @@ pub struct ContextReport {
 pub struct Context<C: ContextBus> {
     descriptors: Producer<Mapped>,
     events: Consumer<Mapped>,
+    /// The count of descriptors when the doorbell was held.
+    held_at: Option<u64>,
     // Declared before `memory`, so that the maps go first.
     bus: C,
     memory: ContextMemory,
@@ -88,7 +90,7 @@ impl<C: ContextBus> Context<C> {
         let [descriptors, events] = unsafe { memory.rings() };
         let descriptors = Producer::new(descriptors, memory::DESCRIPTORS);
         let events = Consumer::new(events, memory::EVENTS);
-        let mut this = Context { descriptors, events, bus, memory };
+        let mut this = Context { descriptors, events, held_at: None, bus, memory };
         // SAFETY: the memory is only touched atomically, and outlives the running context.
         let base = unsafe { this.bus.dma_map(this.memory.range()) }?;
         barrier::before_register_write();
@@ -150,25 +152,55 @@ impl<C: ContextBus> Context<C> {
     /// have [`room`](Self::room).
     #[inline(always)]
     pub fn post_now(&mut self, queue: &mut Queue, descriptor: Descriptor) {
-        queue.posted = queue.posted.wrapping_add(1);
-        self.descriptors.push(transmute!(descriptor));
-        barrier::before_register_write();
-        self.bus.write(context::DOORBELL, self.descriptors.count());
+        self.push(queue, descriptor);
+        self.ring();
     }
 
-    /// [`post_now`](Self::post_now), once the ring has room.
+    /// [`post_now`](Self::post_now), once the ring has room. It leaves a held doorbell alone.
     #[inline(always)]
     pub fn post(&mut self, queue: &mut Queue, descriptor: Descriptor) -> Result<(), DriverError> {
         if !self.can_post() {
             self.await_fetch()?;
         }
-        self.post_now(queue, descriptor);
+        self.push(queue, descriptor);
+        if self.held_at.is_none() {
+            self.ring();
+        }
         Ok(())
+    }
+
+    /// Lets descriptors gather in the ring, until it is full or the doorbell is released.
+    #[inline]
+    pub fn hold_doorbell(&mut self) {
+        self.held_at = Some(self.descriptors.count());
+    }
+
+    /// Rings once for what was posted while the doorbell was held.
+    #[inline]
+    pub fn release_doorbell(&mut self) {
+        if self.held_at.take().is_some_and(|count| count != self.descriptors.count()) {
+            self.ring();
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, queue: &mut Queue, descriptor: Descriptor) {
+        queue.posted = queue.posted.wrapping_add(1);
+        self.descriptors.push(transmute!(descriptor));
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) {
+        barrier::before_register_write();
+        self.bus.write(context::DOORBELL, self.descriptors.count());
     }
 
     /// A card fetches without waiting for any peer, so this is short.
     #[cold]
     fn await_fetch(&mut self) -> Result<(), DriverError> {
+        if self.held_at.is_some() {
+            self.ring();
+        }
         settle("fetch its descriptors", || Ok(self.descriptors.has_room()))
             .or_else(|stuck| state(&mut self.bus).and(Err(stuck)))
     }

@@ -40,6 +40,7 @@ impl CardRegisters {
                 .with_buffers(MAX_BUFFERS)
                 .with_atomics(true)
                 .with_collectives(true)
+                .with_pieces(true)
                 .with_modelled(true)
                 .into(),
             card::READY => 1,

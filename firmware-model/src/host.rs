@@ -4,6 +4,7 @@ use std::os::fd::RawFd;
 
 use toroid_card::atomic::Update;
 use toroid_card::inline::Inline;
+use toroid_card::piece::Row;
 use toroid_card::registers::Vector;
 use toroid_card::ring::RingMemory;
 use toroid_card::{Access, Iova, Status};
@@ -59,6 +60,31 @@ pub trait Host {
     fn write_inline(&self, to: Iova, words: Inline, len: usize) -> Result<(), Fault> {
         // SAFETY: the length is limited to that of `words`.
         unsafe { self.write(to, words.as_ptr().cast(), len.min(size_of_val(&words))) }
+    }
+
+    /// Reads or writes the blocks of a row. Its first list counts from `base` in host memory, and
+    /// its second from `own`.
+    ///
+    /// # Safety
+    /// The second list's blocks are valid for the opposite access.
+    unsafe fn copy_row(
+        &self,
+        base: Iova,
+        access: Access,
+        own: *mut u8,
+        row: Row,
+    ) -> Result<(), Fault> {
+        (0..row.count).try_for_each(|turn| {
+            let [at, own_at] = [0, 1].map(|side| row.starts[side] + turn * row.strides[side]);
+            let (at, own) = (base.offset(at), own.wrapping_add(own_at as usize));
+            // SAFETY: passed on from the caller.
+            unsafe {
+                match access {
+                    Access::Read => self.read(at, own, row.block as usize),
+                    Access::Write => self.write(at, own, row.block as usize),
+                }
+            }
+        })
     }
 
     /// Applies an atomic to the word at `at`, and returns the old value. A read and then a write

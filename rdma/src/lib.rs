@@ -32,6 +32,7 @@ mod endpoint;
 mod error;
 mod event;
 mod fabric;
+mod halo;
 mod job;
 pub mod launch;
 mod layout;
@@ -41,17 +42,21 @@ pub mod schedule;
 pub mod settings;
 mod thread;
 
-pub use endpoint::{Atomic, Number, Team, Word};
+pub use endpoint::{
+    Atomic, Exchange, Number, Operation, Packer, Refused, Routes, Team, Word, strided,
+};
 pub use endpoint::{CardReport, Endpoint, MAX_OUTSTANDING};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{BufferId, Event, EventKind};
 pub use fabric::Fabric;
+pub use halo::{Block, Lattice, MAX_DIMS};
 pub use job::{Coordinator, RankStatus, run_as_threads};
 pub use layout::{Axis, Layout, Rank};
 pub use memory::{Buffer, Slice, Source};
 pub use options::{Options, Permission};
 pub use settings::Settings;
 pub use toroid_card::combine::{Op, Scalar};
+pub use toroid_card::piece::{MAX_PIECES, Piece};
 pub use toroid_card::registers::SCRATCH_REGISTERS;
 pub use toroid_card::{Node, Port, Torus};
 pub use toroid_driver::{ContextReport, LinkReport};

@@ -4,7 +4,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use toroid_rdma::{Buffer, BufferId, Endpoint, EventKind, Options, Permission, Rank};
+use toroid_rdma::{
+    Buffer, BufferId, Endpoint, EventKind, Exchange, Options, Permission, Piece, Rank, Routes,
+};
 
 use super::benchmark::Trial;
 use super::stopwatch::Step;
@@ -29,20 +31,26 @@ struct Tray {
     start: usize,
 }
 
+impl Trial<'_> {
+    /// Zeroed memory of the kind that was asked for.
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        if let Memory::Alloc = self.memory {
+            return Ok(self.endpoint.alloc(len)?);
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len).with_context(|| format!("cannot allocate {len} bytes"))?;
+        bytes.resize(len, 0);
+        Ok(bytes.into())
+    }
+}
+
 impl Tray {
-    fn new(trial: &Trial<'_>, len: usize) -> Result<Tray> {
-        let buffer = match trial.memory {
-            Memory::Alloc => trial.endpoint.alloc(len)?,
-            Memory::Malloc => {
-                let mut bytes = Vec::new();
-                bytes
-                    .try_reserve_exact(len + PAGE)
-                    .with_context(|| format!("cannot allocate {len} bytes"))?;
-                bytes.resize(len + PAGE, 0);
-                Buffer::from(bytes)
-            }
-        };
-        Ok(Tray { start: buffer.as_ptr().align_offset(PAGE), buffer })
+    /// Two in one buffer, so that one plan can cover both.
+    fn pair(trial: &Trial<'_>, len: usize) -> Result<(Tray, Tray)> {
+        let len = len.next_multiple_of(PAGE);
+        let buffer = trial.allocate(2 * len + PAGE)?;
+        let start = buffer.as_ptr().align_offset(PAGE);
+        Ok((Tray { buffer: buffer.clone(), start }, Tray { buffer, start: start + len }))
     }
 }
 
@@ -59,8 +67,7 @@ impl<'a> Mailbox<'a> {
     /// Every rank calls it, with the same `slots` and `len`.
     pub fn open(trial: &Trial<'a>, slots: usize, len: usize) -> Result<Mailbox<'a>> {
         let (endpoint, stride) = (trial.endpoint, len.next_multiple_of(LINE));
-        let (outbox, inbox) =
-            (Tray::new(trial, slots * stride)?, Tray::new(trial, slots * stride)?);
+        let (outbox, inbox) = Tray::pair(trial, slots * stride)?;
         let own = endpoint.register(inbox.buffer.slice(inbox.start..), Permission::ReadWrite)?;
         Ok(Mailbox { endpoint, outbox, inbox, inboxes: endpoint.allgather(&own)?, stride })
     }
@@ -70,6 +77,18 @@ impl<'a> Mailbox<'a> {
         self.endpoint.flush()?;
         self.endpoint.barrier()?;
         Ok(self.endpoint.unregister(self.inboxes[self.endpoint.rank().index()])?)
+    }
+
+    /// Plans an exchange of `len` bytes in each slot, to one rank and from another. Every rank
+    /// calls it.
+    pub fn plan(&self, len: usize, slots: impl Iterator<Item = (Rank, Rank)>) -> Result<Exchange> {
+        let piece =
+            |tray: &Tray, slot| Piece::new((tray.start + slot * self.stride) as u64, len as u64);
+        let route = |(slot, (to, from)): (usize, (Rank, Rank))| {
+            ((to.0, piece(&self.outbox, slot)), (from.0, piece(&self.inbox, slot)))
+        };
+        let (sends, receives) = slots.enumerate().map(route).unzip();
+        Ok(self.endpoint.world().exchange(&self.inbox.buffer, &Routes { sends, receives })?)
     }
 
     /// Fills `len` bytes of an outbox slot with this step's message.

@@ -1,6 +1,8 @@
 //! The initiator's half of a lane: descriptors become requests, and replies retire them.
 
 mod atomic;
+mod in_place;
+mod pieces;
 
 use std::collections::VecDeque;
 
@@ -52,6 +54,7 @@ pub(super) struct Outgoing<H: Host> {
     asked: u64,
     answered: u64,
     small_put_streak: u32,
+    lists: pieces::Lists,
     retired: Retired<H>,
 }
 
@@ -67,6 +70,7 @@ impl<H: Host> Outgoing<H> {
             asked: ORIGIN,
             answered: ORIGIN,
             small_put_streak: 0,
+            lists: Default::default(),
             retired,
         }
     }
@@ -188,6 +192,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             _ if let Some(status) = self.broken => status,
             Opcode::Put => return self.transmit_put(host, shared, d),
             Opcode::Send => return self.send_bytes(host, shared, d, PacketKind::Send),
+            Opcode::PutPieces | Opcode::GetPieces => return self.transmit_pieces(host, shared, d),
             Opcode::Atomic => return self.transmit_atomic(host, shared, d),
             Opcode::Message if self.try_send(Class::Request, request(d, PacketKind::Message)) => {
                 Status::Ok
@@ -335,17 +340,23 @@ impl<H: Host, L: Link> Lane<H, L> {
                 }
             }
         }
+        self.sent_whole(host, shared, d, header.control.answer());
+        true
+    }
+
+    /// The last packet of a transfer has gone, perhaps early because the target refused it.
+    #[inline(always)]
+    fn sent_whole(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor, asked: bool) {
         let outgoing = &mut self.outgoing;
         outgoing.position = 0;
         match outgoing.refusal.take() {
-            None => outgoing.launched(d, header.control.answer()),
+            None => outgoing.launched(d, asked),
             Some(status) => {
                 outgoing.sent = outgoing.sent.wrapping_add(1);
                 (outgoing.asked, outgoing.answered) = (outgoing.sent, outgoing.sent);
                 self.finish(host, shared, d, status);
             }
         }
-        true
     }
 
     /// Retires a descriptor that needs no answer of its own, in its turn.
@@ -445,7 +456,9 @@ impl<H: Host, L: Link> Lane<H, L> {
             return;
         };
         let d = flight.summary.restore();
-        if reply.control.kind() == PacketKind::Data
+        if d.control.opcode() == Opcode::GetPieces {
+            status = outgoing.lists.take_reply(host, &d, reply, payload);
+        } else if reply.control.kind() == PacketKind::Data
             && d.control.opcode().fetches()
             && !d.control.inline()
             && status == Status::Ok
@@ -459,7 +472,7 @@ impl<H: Host, L: Link> Lane<H, L> {
         if reply.control.last() {
             outgoing.answered = flight.number;
             // Once the target has its event, the initiator may use the bytes.
-            if d.control.opcode() == Opcode::Get
+            if matches!(d.control.opcode(), Opcode::Get | Opcode::GetPieces)
                 && d.control.notify()
                 && flight.status == Status::Ok
             {

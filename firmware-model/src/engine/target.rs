@@ -1,6 +1,7 @@
 //! The target's half of a lane: requests touch buffers and raise events, and are answered in order.
 
 mod atomic;
+mod pieces;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -17,6 +18,7 @@ use crate::{Host, Link};
 
 enum Reply {
     Bare(Packet),
+    Pieces(Box<pieces::Gather>),
     Data { get: Packet, number: u64, position: u64 },
 }
 
@@ -30,6 +32,7 @@ pub(super) struct Incoming {
     /// A send found no buffer, and later ones must not overtake it.
     refusing_sends: bool,
     replies: VecDeque<Reply>,
+    listed: pieces::Listed,
 }
 
 impl Incoming {
@@ -40,6 +43,7 @@ impl Incoming {
             filling: None,
             refusing_sends: false,
             replies: VecDeque::new(),
+            listed: Default::default(),
         }
     }
 
@@ -145,6 +149,7 @@ impl<H: Host, L: Link> Lane<H, L> {
                 self.conclude(host, shared, packet.control, outcome);
             }
             PacketKind::Combine => self.serve_combine(host, shared, &packet),
+            PacketKind::Pieces => self.serve_pieces(host, shared, &packet, payload),
             PacketKind::Atomic => self.serve_atomic(host, shared, &packet),
             _ => {}
         }
@@ -274,6 +279,12 @@ impl<H: Host, L: Link> Lane<H, L> {
         while let Some(mut reply) = self.incoming.replies.pop_front() {
             let finished = match &mut reply {
                 Reply::Bare(packet) => self.try_send(Class::Reply, *packet),
+                Reply::Pieces(gather) => {
+                    let before = gather.position;
+                    let finished = self.send_gathered(host, shared, gather).is_ok();
+                    progressed |= gather.position != before;
+                    finished
+                }
                 Reply::Data { get, number, position } => {
                     let before = *position;
                     let finished = self.send_data(host, shared, get, *number, position).is_ok();

@@ -12,6 +12,7 @@ use toroid_card::atomic::Update;
 use toroid_card::bus::HostRange;
 use toroid_card::host::INLINE_BYTES;
 use toroid_card::inline::{self, Inline};
+use toroid_card::piece::Row;
 use toroid_card::registers::Vector;
 use toroid_card::ring::{ENTRY_BYTES, Mapped};
 use toroid_card::{Access, BusError, Iova, Status};
@@ -155,6 +156,40 @@ fn in_chunks(len: usize, piece: impl Fn(usize, usize)) {
     (0..len).step_by(COPY_CHUNK).for_each(|at| piece(at, COPY_CHUNK.min(len - at)));
 }
 
+/// Copies `count` blocks from the first start and stride to the second.
+///
+/// # Safety
+/// As for [`ptr::copy`], for each block.
+#[inline]
+unsafe fn copy_blocks(ends: [(*mut u8, usize); 2], block: usize, count: usize) {
+    let [(from, from_stride), (to, to_stride)] = ends;
+    let blocks =
+        (0..count).map(|i| (from.wrapping_add(i * from_stride), to.wrapping_add(i * to_stride)));
+    // A short block is two moves that may overlap, which is quicker than a call.
+    macro_rules! in_halves {
+        ($half:literal) => {
+            for (from, to) in blocks {
+                let halves =
+                    [0, block - $half].map(|at| (at, from.add(at).cast::<[u8; $half]>().read()));
+                halves
+                    .into_iter()
+                    .for_each(|(at, half)| to.add(at).cast::<[u8; $half]>().write(half));
+            }
+        };
+    }
+    // SAFETY: every access lies within a block.
+    unsafe {
+        match block {
+            4..8 => in_halves!(4),
+            8..16 => in_halves!(8),
+            16..=32 => in_halves!(16),
+            33..=64 => in_halves!(32),
+            65..=128 => in_halves!(64),
+            _ => blocks.for_each(|(from, to)| copy(from, to, block)),
+        }
+    }
+}
+
 impl Host for ProcessHost {
     type Ring = Mapped;
 
@@ -199,6 +234,27 @@ impl Host for ProcessHost {
     fn write_count(&self, to: Iova, count: u64) -> Result<(), Fault> {
         // SAFETY: the word is mapped and aligned, and the host reads it atomically.
         unsafe { self.words(to, 8)?.cast::<AtomicU64>().as_ref() }.store(count, Ordering::Release);
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn copy_row(
+        &self,
+        base: Iova,
+        access: Access,
+        own: *mut u8,
+        row: Row,
+    ) -> Result<(), Fault> {
+        let span = (row.count - 1) * row.strides[0] + row.block;
+        let mut ends = [
+            (self.translate(base.offset(row.starts[0]), span, access)?, row.strides[0] as usize),
+            (own.wrapping_add(row.starts[1] as usize), row.strides[1] as usize),
+        ];
+        if access == Access::Write {
+            ends.reverse();
+        }
+        // SAFETY: `map`'s caller vouches for one end, and this one's for the other.
+        unsafe { copy_blocks(ends, row.block as usize, row.count as usize) };
         Ok(())
     }
 

@@ -241,7 +241,7 @@ impl State {
         let (kind, buffer) = match opcode {
             Opcode::Send => (EventKind::SendDone, BufferId::default()),
             Opcode::Atomic => (EventKind::AtomicDone, named),
-            Opcode::Get => (EventKind::GetDone, named),
+            Opcode::Get | Opcode::GetPieces => (EventKind::GetDone, named),
             _ => (EventKind::PutDone, named),
         };
         let event = Event { kind, status, peer, tag, buffer, offset, len };
@@ -261,7 +261,7 @@ impl State {
 
     fn hear(&mut self, rank: Rank, message: Message) {
         match message {
-            Message::Step { id, words } => self.mailbox.deliver(rank, id, words),
+            Message::Step { id, words } => self.hear_step(rank, id, words),
             Message::Overwhelmed => self.peers.of(rank).overwhelmed = true,
             Message::Credits(count) => {
                 let peer = self.peers.of(rank);

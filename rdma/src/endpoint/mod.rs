@@ -28,10 +28,12 @@ use crate::memory::Local;
 use crate::{
     Axis, Buffer, BufferId, Event, Fabric, Layout, Options, Permission, Rank, Result, Slice, Source,
 };
-pub use collectives::{Number, Team};
+pub use collectives::{Exchange, Number, Packer, Routes, Team};
 use lifecycle::Inner;
 pub use state::MAX_OUTSTANDING;
 pub use transfers::atomics::{Atomic, Word};
+pub use transfers::batch::{Operation, Refused};
+pub use transfers::pieces::strided;
 
 /// A rank's way into its job, with its own buffers, events and flush.
 ///

@@ -4,6 +4,8 @@
 //! order, until the card has room and the peer has granted a credit for the event it will raise.
 
 pub(super) mod atomics;
+pub(super) mod batch;
+pub(super) mod pieces;
 
 use std::ptr;
 use std::sync::Arc;
@@ -25,6 +27,15 @@ use crate::{BufferId, ErrorKind, Options, Rank, Result};
 /// Transfers from one poll to the next. Their completions must fit the event ring.
 const HOUSEKEEPING_PERIOD: u32 = 128;
 
+#[inline(always)]
+fn addressed(opcode: Opcode, rank: Rank, options: Options) -> DescriptorControl {
+    DescriptorControl::new()
+        .with_opcode(opcode)
+        .with_peer(rank.0)
+        .with_signal(options.local_event)
+        .with_notify(options.remote_event)
+}
+
 /// A descriptor whose address, if it has one, is still the local pointer.
 ///
 /// # Safety
@@ -36,11 +47,7 @@ pub(super) unsafe fn describe(
     (rank, key, offset): (Rank, BufferKey, u64),
     options: Options,
 ) -> Descriptor {
-    let control = DescriptorControl::new()
-        .with_opcode(opcode)
-        .with_peer(rank.0)
-        .with_signal(options.local_event)
-        .with_notify(options.remote_event);
+    let control = addressed(opcode, rank, options);
     let (control, data) = if opcode != Opcode::Get && local.len <= INLINE_BYTES {
         // SAFETY: the caller vouches for the memory, and it is short enough.
         let data = unsafe { inline::load(local.start, local.len) };
@@ -55,7 +62,12 @@ pub(super) unsafe fn describe(
 fn local_of(held: &Held) -> Local<'_> {
     let [start, len, ..] = held.descriptor.data;
     let start = ptr::with_exposed_provenance_mut(start as usize);
-    Local { start, len: len as usize, owner: held.owner.as_ref() }
+    let len = if let Some(Owner::Listed { len, .. }) = held.owner.as_deref() {
+        *len
+    } else {
+        len as usize
+    };
+    Local { start, len, owner: held.owner.as_ref() }
 }
 
 /// Maps a descriptor's memory and posts it. The peer's queue has room.
@@ -267,9 +279,7 @@ impl State {
         offset: u64,
         options: Options,
     ) -> Result<()> {
-        if buffer.job_key != self.job_key || offset.checked_add(local.len as u64).is_none() {
-            return Err(self.reject(buffer, offset, local.len));
-        }
+        self.check_target(buffer, offset, local.len)?;
         // SAFETY: passed on from the caller.
         let descriptor =
             unsafe { describe(opcode, local, (buffer.owner(), buffer.key, offset), options) };
@@ -298,6 +308,14 @@ impl State {
             unsafe { describe(Opcode::Send, local, (rank, BufferKey::new(), 0), options) },
             local,
         )
+    }
+
+    #[inline(always)]
+    fn check_target(&self, buffer: BufferId, offset: u64, len: usize) -> Result<()> {
+        if buffer.job_key != self.job_key || offset.checked_add(len as u64).is_none() {
+            return Err(self.reject(buffer, offset, len));
+        }
+        Ok(())
     }
 
     #[cold]

@@ -5,9 +5,11 @@ mod collectives;
 mod costs;
 mod deaths;
 mod flush;
+mod halos;
 mod huge;
 mod jobs;
 mod memory;
+mod pieces;
 mod pressure;
 mod protection;
 mod random;
@@ -22,6 +24,7 @@ pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
     vec![
         ("transfers", transfers::cases()),
         ("atomics", atomics::cases()),
+        ("pieces", pieces::cases()),
         ("sends", sends::cases()),
         ("flush", flush::cases()),
         ("protection", protection::cases()),
@@ -30,6 +33,7 @@ pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
         ("random", random::cases()),
         ("collectives", collectives::cases()),
         ("teams", teams::cases()),
+        ("halos", halos::cases()),
         ("waiting", waiting::cases()),
         ("jobs", jobs::cases()),
         ("deaths", deaths::cases()),

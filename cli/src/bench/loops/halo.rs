@@ -18,7 +18,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
     title: "Halo exchange",
     method: "Each rank writes and puts 14 faces of 24 L^3 bytes, computes, waits, and checks.\n\
              Exchange and Compute are timed alone, Both together. Hidden is the share of the\n\
-             exchange that Both saves.",
+             exchange that Both saves. Plan is the exchange through a halo plan.",
     by_default: true,
     fewest_ranks: 1,
     scale: Scale::Edge,
@@ -28,6 +28,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
         Column::new("face_bytes", "Face (B)", 0),
         Column::new("exchange_median_us", "Exchange (us)", 2).drawn_as("exchange alone"),
         Column::new("exchange_p99_us", "P99 (us)", 2),
+        Column::new("plan_median_us", "Plan (us)", 2).drawn_as("plan alone"),
         Column::new("compute_median_us", "Compute (us)", 2).drawn_as("compute alone"),
         Column::new("both_median_us", "Both (us)", 2).drawn_as("both"),
         Column::new("both_p99_us", "P99 (us)", 2),
@@ -46,13 +47,14 @@ fn measure(trial: &Trial<'_>, edge: usize) -> Result<Vec<f64>> {
     let len = BYTES_PER_FACE_SITE * edge.pow(3);
     let bulk = trial.agree(rounds_lasting(SECONDS_PER_SITE * edge.pow(4) as f64))?;
     let exchange = time_steps(trial, len, 0)?;
+    let plan = time_plan(trial, len)?;
     let alone = trial.time(|_| {
         compute(bulk);
         Ok(())
     })?;
     let both = time_steps(trial, len, bulk)?;
     let hidden = ((exchange.median + alone.median - both.median) / exchange.median).clamp(0., 1.);
-    let times = [exchange.median, exchange.p99, alone.median, both.median, both.p99];
+    let times = [exchange.median, exchange.p99, plan.median, alone.median, both.median, both.p99];
     Ok([&[len as f64][..], &times.map(|seconds| seconds * 1e6), &[100. * hidden]].concat())
 }
 
@@ -79,6 +81,19 @@ fn time_steps(trial: &Trial<'_>, len: usize, bulk: u64) -> Result<Timing> {
         }
         arrived[parity] = 0;
         slots().try_for_each(|(slot, face)| mailbox.check(slot, len, face.from, step))
+    })?;
+    mailbox.close()?;
+    Ok(timing)
+}
+
+fn time_plan(trial: &Trial<'_>, len: usize) -> Result<Timing> {
+    let (mailbox, faces) = (Mailbox::open(trial, FACES, len)?, faces(trial.endpoint));
+    let mut plan = mailbox.plan(len, faces.iter().map(|face| (face.to, face.from)))?;
+    let timing = trial.time(|step| {
+        (0..FACES).for_each(|slot| mailbox.write(slot, len, step));
+        plan.start()?;
+        plan.wait()?;
+        (0..FACES).try_for_each(|slot| mailbox.check(slot, len, faces[slot].from, step))
     })?;
     mailbox.close()?;
     Ok(timing)

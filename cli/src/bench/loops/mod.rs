@@ -1,6 +1,7 @@
 //! The benchmarks. To add one, write its file, declare it and list it here.
 
 mod bandwidth;
+mod collectives;
 mod halo;
 mod pair;
 mod pingpong;
@@ -16,6 +17,7 @@ pub const ALL: &[&Benchmark] = &[
     &bandwidth::BENCHMARK,
     &rate::BENCHMARK,
     &halo::BENCHMARK,
+    &collectives::BENCHMARK,
     &register::BENCHMARK,
 ];
 

@@ -23,7 +23,14 @@ impl<H: Host, L: Link> Lane<H, L> {
         let outcome = if fetches && host.check(d.address(), update.width, Access::Write).is_err() {
             Shortcut::Ended(Status::Fault)
         } else {
-            self.update_in_place(host, shared, d, update)
+            self.act_in_place(host, shared, d, (update.width, Access::Write), |_, word| {
+                // SAFETY: the buffer admits the word.
+                let old = unsafe { update.apply(word.as_ptr()) }?;
+                if fetches {
+                    host.write_inline(d.address(), [old, 0, 0, 0], update.width as usize)?;
+                }
+                Ok(())
+            })
         };
         match outcome {
             Shortcut::Ended(status) => self.finish(host, shared, d, status),
@@ -40,50 +47,5 @@ impl<H: Host, L: Link> Lane<H, L> {
             }
         }
         true
-    }
-
-    fn update_in_place(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        d: &Descriptor,
-        update: Update,
-    ) -> Shortcut {
-        let Some(remote) = self.link.enter(d.key) else { return Shortcut::Closed };
-        let admitted = remote.kind.admits(remote.len, d.offset, update.width, Access::Write);
-        let mut moved = 0;
-        let outcome = match (admitted, remote.start) {
-            (Err(status), _) => Shortcut::Ended(status),
-            (Ok(()), None) => Shortcut::Closed,
-            _ if !self.may_act_in_place(host, shared, d) => Shortcut::Later,
-            (Ok(()), Some(start)) => {
-                // SAFETY: the buffer admits the word, and stays mapped until `leave`.
-                let old = unsafe { update.apply(start.as_ptr().add(d.offset as usize)) };
-                let ended = old.and_then(|old| {
-                    moved = update.width;
-                    if d.control.notify() {
-                        self.link.send(Class::Request, request(d, PacketKind::Written));
-                    }
-                    if !d.control.inline() {
-                        host.write_inline(d.address(), [old, 0, 0, 0], update.width as usize)?;
-                    }
-                    Ok(())
-                });
-                Shortcut::Ended(ended.err().unwrap_or(Status::Ok))
-            }
-        };
-        self.link.leave(moved);
-        outcome
-    }
-
-    /// Whether every earlier request has landed, and the notice that will follow has room.
-    pub(super) fn may_act_in_place(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        d: &Descriptor,
-    ) -> bool {
-        (!self.outgoing.awaits_answers() || self.await_answers(host, shared))
-            && (!d.control.notify() || self.link.reserve(Class::Request, 0).is_some())
     }
 }

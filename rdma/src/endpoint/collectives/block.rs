@@ -66,11 +66,6 @@ impl Team {
         Ok(())
     }
 
-    #[inline]
-    fn ranks(&self) -> impl Iterator<Item = Rank> + Clone {
-        (0..self.size()).map(|member| self.rank(member))
-    }
-
     /// Waits until `ready` gives a value, or the team can no longer finish.
     #[inline]
     pub(super) fn wait<T>(

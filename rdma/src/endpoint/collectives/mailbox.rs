@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use toroid_card::{Event, Status};
+use toroid_card::{Descriptor, Event, Status};
 
+use crate::endpoint::events::Message;
 use crate::endpoint::state::State;
 use crate::error::error;
 use crate::event::dead_rank;
@@ -13,12 +14,28 @@ use crate::{Error, ErrorKind, Rank, Result};
 /// A rank may do its part in a collective and then die, so the others get this long to finish.
 const GRACE: Duration = Duration::from_millis(400);
 
+/// A put that waits for a message from its target, and has one of its own behind it.
+#[derive(Clone, Copy)]
+pub(super) struct Gate {
+    pub opened_by: u64,
+    pub put: Descriptor,
+    pub followed_by: u64,
+}
+
+impl Gate {
+    pub fn rank(&self) -> Rank {
+        Rank(self.put.control.peer())
+    }
+}
+
 #[derive(Default)]
 pub(in crate::endpoint) struct Mailbox {
     /// The collective block's results.
     combined: Vec<Event>,
     /// By id and sender: how many such steps have come, and the words of the last.
     steps: BTreeMap<(u64, Rank), (u64, [u64; 2])>,
+    /// Puts whose targets are not ready.
+    gates: Vec<Gate>,
     /// Why one of the library's own descriptors failed.
     failure: Option<(Rank, ErrorKind)>,
     /// Failed links have cut the torus in two.
@@ -28,9 +45,14 @@ pub(in crate::endpoint) struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn deliver(&mut self, from: Rank, id: u64, words: [u64; 2]) {
-        let (count, last) = self.steps.entry((id, from)).or_default();
-        (*count, *last) = (*count + 1, words);
+    pub fn has_gates(&self, id: u64) -> bool {
+        self.gates.iter().any(|gate| gate.opened_by == id)
+    }
+
+    /// Drops all that belongs to a plan.
+    pub fn forget(&mut self, ids: [u64; 2]) {
+        self.gates.retain(|gate| !ids.contains(&gate.opened_by));
+        self.steps.retain(|(id, _), _| !ids.contains(id));
     }
 
     pub fn take(&mut self, from: Rank, id: u64) -> Option<[u64; 2]> {
@@ -69,6 +91,29 @@ pub(super) fn failed_at(rank: Rank, kind: ErrorKind) -> Error {
 }
 
 impl State {
+    pub(in crate::endpoint) fn hear_step(&mut self, from: Rank, id: u64, words: [u64; 2]) {
+        let gates = &mut self.mailbox.gates;
+        if let Some(index) = gates.iter().position(|it| (it.opened_by, it.rank()) == (id, from)) {
+            let gate = gates.swap_remove(index);
+            return self.pass(gate);
+        }
+        let (count, last) = self.mailbox.steps.entry((id, from)).or_default();
+        (*count, *last) = (*count + 1, words);
+    }
+
+    /// Posts the put now if its message has come, and otherwise when it does.
+    pub(super) fn post_gated(&mut self, gate: Gate) {
+        match self.mailbox.take(gate.rank(), gate.opened_by) {
+            Some(_) => self.pass(gate),
+            None => self.mailbox.gates.push(gate),
+        }
+    }
+
+    fn pass(&mut self, gate: Gate) {
+        self.post_control(gate.put);
+        self.tell(gate.rank(), Message::Step { id: gate.followed_by, words: [0; 2] });
+    }
+
     /// The first of `ranks` to have died.
     #[inline]
     fn dead_among(&mut self, ranks: impl Iterator<Item = Rank> + Clone) -> Option<Rank> {

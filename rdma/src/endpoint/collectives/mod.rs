@@ -2,6 +2,7 @@
 
 mod block;
 mod call;
+mod exchange;
 mod mailbox;
 mod runner;
 
@@ -19,6 +20,7 @@ use crate::schedule::{self, BLOCK_BYTES, Grid};
 use crate::{Rank, Result};
 use block::Session;
 use call::{Call, Kind};
+pub use exchange::{Exchange, Packer, Routes};
 pub(super) use mailbox::Mailbox;
 
 /// A number that can be reduced: an integer or a float of 32 or 64 bits.
@@ -46,7 +48,7 @@ pub struct Team {
     /// Tells its traffic from that of all other teams.
     id: u64,
     /// `None` for the whole job in rank order.
-    ranks: Option<Vec<Rank>>,
+    ranks: Option<Arc<[Rank]>>,
     grid: Grid,
     index: u32,
     session: Mutex<block::Progress>,
@@ -81,6 +83,23 @@ impl Team {
         self.ranks.as_ref().map_or(Rank(member), |ranks| ranks[member as usize])
     }
 
+    #[inline]
+    fn ranks(&self) -> impl Iterator<Item = Rank> + Clone {
+        (0..self.size()).map(|member| self.rank(member))
+    }
+
+    /// The same members under another id.
+    fn renamed(&self, id: u64) -> Team {
+        let (inner, ranks, grid) = (self.inner.clone(), self.ranks.clone(), self.grid.clone());
+        Team { inner, id, ranks, grid, index: self.index, session: Mutex::default() }
+    }
+
+    /// The ids of its messages: that a put may be sent, and that one has landed.
+    #[inline]
+    fn message_ids(&self) -> [u64; 2] {
+        [self.id << 1, self.id << 1 | 1]
+    }
+
     /// Makes a team of the members that give the same `color`, numbered by `key` and then by their
     /// numbers here. It is collective. Dropping a team is not.
     pub fn split(&self, color: u32, key: i32) -> Result<Team> {
@@ -96,7 +115,7 @@ impl Team {
             inner: self.inner.clone(),
             id,
             grid: if is_copy { self.grid.clone() } else { Grid::factored(ranks.len() as u32) },
-            ranks: Some(ranks),
+            ranks: Some(ranks.into()),
             index: index.expect("a member has its own color") as u32,
             session: Mutex::default(),
         })
@@ -345,13 +364,13 @@ fn total(count: usize, each: usize) -> Result<usize> {
 }
 
 /// A number that this process has not given out before.
-pub(super) fn fresh_number() -> u32 {
+fn fresh_number() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
 
 /// An id of 52 bits that is unique in the job, from a rank and one of its fresh numbers.
-pub(super) fn unique_id(rank: Rank, number: u32) -> u64 {
+fn unique_id(rank: Rank, number: u32) -> u64 {
     u64::from(rank.0) << 32 | u64::from(number)
 }
 

@@ -131,7 +131,7 @@ impl Runner<'_> {
     /// Every member has finished the collective before, so its messages have all been taken.
     fn follow(&mut self, schedule: &Schedule, call: Call) -> Result<()> {
         let (team, [_, output, scratch]) = (self.team, self.areas);
-        let [invitation, landed] = [0, 1].map(|kind| team.id << 1 | kind);
+        let [invitation, landed] = team.message_ids();
         let sources = schedule.steps.iter().filter_map(|step| match step {
             Step::Await { from } => Some(team.rank(*from)),
             _ => None,

@@ -1,9 +1,9 @@
 //! Remote atomics, from the call to the card.
 
-use toroid_card::atomic::AtomicOp;
-use toroid_card::descriptor::DescriptorControl;
+use toroid_card::atomic::{AtomicOp, Update};
 use toroid_card::{Descriptor, Opcode};
 
+use super::{State, addressed};
 use crate::error::error;
 use crate::memory::Local;
 use crate::{BufferId, Endpoint, Options, Result, Slice};
@@ -54,18 +54,21 @@ pub enum Atomic<T> {
 }
 
 impl<T: Word> Atomic<T> {
-    /// Its code, its operand, and the value to compare with.
     #[inline(always)]
-    fn encode(self) -> (AtomicOp, u64, u64) {
-        match self {
-            Atomic::Add(value) => (AtomicOp::Add, value.bits(), 0),
-            Atomic::Swap(value) => (AtomicOp::Swap, value.bits(), 0),
-            Atomic::CompareSwap { expected, new } => {
-                (AtomicOp::CompareSwap, new.bits(), expected.bits())
-            }
-            Atomic::And(value) => (AtomicOp::And, value.bits(), 0),
-            Atomic::Or(value) => (AtomicOp::Or, value.bits(), 0),
-            Atomic::Xor(value) => (AtomicOp::Xor, value.bits(), 0),
+    pub(super) fn encode(self) -> Update {
+        let (op, operand, compared) = match self {
+            Atomic::Add(value) => (AtomicOp::Add, value, value),
+            Atomic::Swap(value) => (AtomicOp::Swap, value, value),
+            Atomic::CompareSwap { expected, new } => (AtomicOp::CompareSwap, new, expected),
+            Atomic::And(value) => (AtomicOp::And, value, value),
+            Atomic::Or(value) => (AtomicOp::Or, value, value),
+            Atomic::Xor(value) => (AtomicOp::Xor, value, value),
+        };
+        Update {
+            op,
+            width: size_of::<T>() as u64,
+            operand: operand.bits(),
+            compared: compared.bits(),
         }
     }
 }
@@ -84,7 +87,7 @@ impl Endpoint {
         options: Options,
     ) -> Result<()> {
         // SAFETY: there is no local memory.
-        unsafe { self.post_atomic(update, None, target, offset, options) }
+        unsafe { self.inner.state.lock().atomic(update.encode(), None, target, offset, options) }
     }
 
     /// [`atomic`](Self::atomic), and the word's old value is in `old` when it is complete.
@@ -97,13 +100,11 @@ impl Endpoint {
         offset: u64,
         options: Options,
     ) -> Result<()> {
-        let old: Local<'_> = old.into().into();
-        let (room, width) = (old.len, size_of::<T>());
-        if room != width {
-            return Err(error!(Invalid, "the old value takes {width} bytes, and was given {room}"));
-        }
+        let old = old.into().into();
         // SAFETY: the slice's owner keeps it valid and unreferenced.
-        unsafe { self.post_atomic(update, Some(old), target, offset, options) }
+        unsafe {
+            self.inner.state.lock().atomic(update.encode(), Some(old), target, offset, options)
+        }
     }
 
     /// [`fetch_atomic`](Self::fetch_atomic) into memory that the caller manages, at any alignment.
@@ -121,35 +122,34 @@ impl Endpoint {
     ) -> Result<()> {
         let old = Local::raw(old.cast(), size_of::<T>());
         // SAFETY: passed on from the caller.
-        unsafe { self.post_atomic(update, Some(old), target, offset, options) }
+        unsafe {
+            self.inner.state.lock().atomic(update.encode(), Some(old), target, offset, options)
+        }
     }
+}
 
+impl State {
     /// # Safety
     /// `old` has an owner, or is valid until the atomic is complete.
-    #[inline(always)]
-    unsafe fn post_atomic<T: Word>(
-        &self,
-        update: Atomic<T>,
+    #[inline]
+    pub(super) unsafe fn atomic(
+        &mut self,
+        Update { op, width, operand, compared }: Update,
         old: Option<Local<'_>>,
         target: BufferId,
         offset: u64,
         options: Options,
     ) -> Result<()> {
-        let ((op, operand, compared), width) = (update.encode(), size_of::<T>());
-        let control = DescriptorControl::new()
-            .with_opcode(Opcode::Atomic)
+        if let Some(room) = old.map(|old| old.len).filter(|&room| room as u64 != width) {
+            return Err(error!(Invalid, "the old value takes {width} bytes, and was given {room}"));
+        }
+        self.check_target(target, offset, width as usize)?;
+        let control = addressed(Opcode::Atomic, target.owner(), options)
             .with_atomic(op)
-            .with_peer(target.owner)
-            .with_signal(options.local_event)
-            .with_notify(options.remote_event)
             .with_inline(old.is_none())
             .with_inline_len(if old.is_none() { width as u8 } else { 0 });
         let local = old.unwrap_or(Local::raw(std::ptr::null(), 0));
         let data = [local.start.expose_provenance() as u64, local.len as u64, operand, compared];
-        let mut state = self.inner.state.lock();
-        if target.job_key != state.job_key || offset.checked_add(width as u64).is_none() {
-            return Err(state.reject(target, offset, width));
-        }
-        state.accept(Descriptor { control, key: target.key, offset, tag: options.tag, data }, local)
+        self.accept(Descriptor { control, key: target.key, offset, tag: options.tag, data }, local)
     }
 }

@@ -1,0 +1,49 @@
+//! Atomics and pieces, where the wire can reach the target's memory itself.
+
+use std::ptr::NonNull;
+
+use toroid_card::{Access, Class, Descriptor, PacketKind, Status};
+
+use super::{Lane, Shared, Shortcut, request};
+use crate::{Host, Link};
+
+impl<H: Host, L: Link> Lane<H, L> {
+    /// Calls `act` with the byte at the descriptor's offset, if the buffer admits `len` from there
+    /// and every earlier request has landed. Then notifies the target.
+    #[inline]
+    pub(super) fn act_in_place(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        d: &Descriptor,
+        (len, access): (u64, Access),
+        act: impl FnOnce(&mut Self, NonNull<u8>) -> Result<(), Status>,
+    ) -> Shortcut {
+        let Some(remote) = self.link.enter(d.key) else { return Shortcut::Closed };
+        let (notify, mut moved) = (d.control.notify(), 0);
+        let outcome = match (remote.kind.admits(remote.len, d.offset, len, access), remote.start) {
+            (Err(status), _) => Shortcut::Ended(status),
+            (Ok(()), None) => Shortcut::Closed,
+            _ if self.outgoing.awaits_answers() && !self.await_answers(host, shared)
+                || notify && self.link.reserve(Class::Request, 0).is_none() =>
+            {
+                Shortcut::Later
+            }
+            (Ok(()), Some(start)) => {
+                // SAFETY: the buffer admits the offset, and stays mapped until `leave`.
+                let acted = act(self, unsafe { start.add(d.offset as usize) });
+                if acted.is_ok() {
+                    moved = d.length();
+                    if notify {
+                        let wrote = access == Access::Write;
+                        let kind = if wrote { PacketKind::Written } else { PacketKind::Read };
+                        self.link.send(Class::Request, request(d, kind));
+                    }
+                }
+                Shortcut::Ended(acted.err().unwrap_or(Status::Ok))
+            }
+        };
+        self.link.leave(moved);
+        outcome
+    }
+}

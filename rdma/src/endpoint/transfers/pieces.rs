@@ -1,0 +1,156 @@
+//! Strided and listed transfers, from the call to the card.
+
+use std::sync::Arc;
+
+use toroid_card::piece::{Extent, MAX_PIECES, Piece};
+use toroid_card::{Descriptor, Iova, Opcode};
+
+use super::addressed;
+use crate::endpoint::lifecycle::Inner;
+use crate::error::error;
+use crate::memory::{Local, Owner};
+use crate::{Buffer, BufferId, Endpoint, Options, Result, Slice};
+
+/// The pieces for blocks of `block` bytes in any number of nested loops, each a count and a stride
+/// in bytes, the innermost first.
+pub fn strided(block: u64, loops: &[(u32, u64)]) -> Result<Vec<Piece>> {
+    if loops.iter().any(|&(count, _)| count == 0) {
+        return Ok(Vec::new());
+    }
+    loops.iter().try_fold(vec![Piece::new(0, block)], |pieces, &(count, stride)| {
+        if let [only] = pieces[..]
+            && let Some(repeated) = only.try_repeat(count, stride)
+        {
+            return Ok(vec![repeated]);
+        }
+        check_count(pieces.len().saturating_mul(count as usize))?;
+        let shifted = |turn: u64| {
+            let start =
+                move |piece: &Piece| piece.start.saturating_add(turn.saturating_mul(stride));
+            pieces.iter().map(move |piece| Piece { start: start(piece), ..*piece })
+        };
+        Ok((0..count.into()).flat_map(shifted).collect())
+    })
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count > MAX_PIECES {
+        return Err(error!(Invalid, "a transfer has at most {MAX_PIECES} pieces, not {count}"));
+    }
+    Ok(())
+}
+
+/// The extent of a list that the card can take, in memory of `len` bytes.
+pub(in crate::endpoint) fn measure(pieces: &[Piece], len: usize) -> Result<Extent> {
+    check_count(pieces.len())?;
+    match Extent::of(pieces) {
+        Some(extent) if extent.end <= len as u64 => Ok(extent),
+        Some(Extent { end, .. }) => Err(error!(Bounds, "pieces reach byte {end} of only {len}")),
+        None => Err(error!(Bounds, "the pieces overflow 64 bits")),
+    }
+}
+
+/// The last two data words of a descriptor whose lists are at `address`.
+pub(in crate::endpoint) fn list_words(address: Iova, local: usize, remote: usize) -> [u64; 2] {
+    [address.0, local as u64 | (remote as u64) << 32]
+}
+
+impl Inner {
+    /// Room for lists, and its bus address.
+    pub(in crate::endpoint) fn alloc_lists(&self, pieces: usize) -> Result<(Buffer, Iova)> {
+        let lists = self.alloc(pieces * size_of::<Piece>())?;
+        let address = self.state.lock().maps.find(lists.slice(..).into());
+        let full = || error!(NoMemory, "the card has no room to map a list of {pieces} pieces");
+        Ok((lists, address.ok_or_else(full)?))
+    }
+}
+
+/// Each side is a list of [`Piece`]s: the local ones count from the start of the local memory, and
+/// the remote ones from `offset`. The lists may differ in shape, but hold as many bytes. The whole
+/// is one transfer, with one event at each end, whose `len` is those bytes.
+impl Endpoint {
+    /// A [`put`](Self::put) that gathers and scatters.
+    pub fn put_pieces<'a>(
+        &self,
+        (source, local): (impl Into<Slice<'a>>, &[Piece]),
+        (target, offset, remote): (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        let local = (source.into().into(), local);
+        // SAFETY: the slice's owner keeps it valid and unreferenced.
+        unsafe { self.post_pieces(Opcode::PutPieces, local, (target, offset, remote), options) }
+    }
+
+    /// A [`get`](Self::get) that gathers and scatters.
+    pub fn get_pieces<'a>(
+        &self,
+        (destination, local): (impl Into<Slice<'a>>, &[Piece]),
+        (source, offset, remote): (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        let local = (destination.into().into(), local);
+        // SAFETY: as in `put_pieces`.
+        unsafe { self.post_pieces(Opcode::GetPieces, local, (source, offset, remote), options) }
+    }
+
+    /// [`put_pieces`](Self::put_pieces) from memory that the caller manages.
+    ///
+    /// # Safety
+    /// As for [`put_raw`](Self::put_raw), from `start` to the end of the furthest piece.
+    pub unsafe fn put_pieces_raw(
+        &self,
+        (start, local): (*const u8, &[Piece]),
+        remote: (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        let local = (Local::raw(start, isize::MAX as usize), local);
+        // SAFETY: passed on from the caller.
+        unsafe { self.post_pieces(Opcode::PutPieces, local, remote, options) }
+    }
+
+    /// [`get_pieces`](Self::get_pieces) into memory that the caller manages.
+    ///
+    /// # Safety
+    /// As for [`get_raw`](Self::get_raw), from `start` to the end of the furthest piece.
+    pub unsafe fn get_pieces_raw(
+        &self,
+        (start, local): (*mut u8, &[Piece]),
+        remote: (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        let local = (Local::raw(start, isize::MAX as usize), local);
+        // SAFETY: passed on from the caller.
+        unsafe { self.post_pieces(Opcode::GetPieces, local, remote, options) }
+    }
+
+    /// # Safety
+    /// `memory` has an owner, or what `local` covers of it is valid until the transfer is complete.
+    unsafe fn post_pieces(
+        &self,
+        opcode: Opcode,
+        (memory, local): (Local<'_>, &[Piece]),
+        (target, offset, remote): (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        let (here, there) = (measure(local, memory.len)?, measure(remote, usize::MAX)?);
+        if here.bytes != there.bytes {
+            let (here, there) = (here.bytes, there.bytes);
+            return Err(error!(
+                Invalid,
+                "the local pieces hold {here} bytes, and the remote {there}"
+            ));
+        }
+        let (lists, address) = self.inner.alloc_lists((local.len() + remote.len()).max(1))?;
+        lists.write(0, local);
+        lists.write(size_of_val(local), remote);
+        let [at, counts] = list_words(address, local.len(), remote.len());
+        let control = addressed(opcode, target.owner(), options);
+        let data = [memory.start.expose_provenance() as u64, here.bytes, at, counts];
+        let len = here.end as usize;
+        let owner = Arc::new(Owner::Listed { len, _parts: (lists, memory.owner.cloned()) });
+        let descriptor = Descriptor { control, key: target.key, offset, tag: options.tag, data };
+        let mut state = self.inner.state.lock();
+        state.check_target(target, offset, there.end as usize)?;
+        state.accept(descriptor, Local { start: memory.start, len, owner: Some(&owner) })
+    }
+}
