@@ -40,6 +40,7 @@ fn it_runs_on_any_torus() {
         ("pingpong --sizes 8 --torus 3x2", 6),
         ("halo --edges 3 --torus 3x1x2", 6),
         ("halo --edges 3 -n 1", 1),
+        ("collectives --sizes 200 -n 3 --memory malloc", 3),
     ] {
         let halo = &benchmarks(words)[0];
         assert_eq!((&halo["ranks"], halo["rows"].as_array().unwrap().len()), (&ranks.into(), 1));
