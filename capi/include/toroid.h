@@ -13,6 +13,9 @@
 // What a call that returns a rank gives for a null endpoint or a bad argument.
 #define AM_NO_RANK 4294967295
 
+// The most dimensions of a lattice.
+#define AM_MAX_DIMS 5
+
 // Every fallible call returns one of these. A transfer that fails after it was accepted reports
 // the code in its completion event instead, and changes no byte that it was not entitled to.
 typedef enum am_status {
@@ -106,8 +109,19 @@ typedef enum am_op {
     AM_XOR,
 } am_op;
 
+// What an am_operation is.
+typedef enum am_operation_kind {
+    AM_OP_PUT = 0,
+    AM_OP_GET,
+    AM_OP_ATOMIC,
+} am_operation_kind;
+
 // A rank's way into its job, with its own buffers, events and flush.
 typedef struct am_endpoint am_endpoint;
+
+// A planned exchange. From am_halo_wait to the next am_halo_start no neighbour writes the ghosts.
+// From am_halo_start to am_halo_wait, leave the boundary unchanged and the ghosts unread.
+typedef struct am_halo am_halo;
 
 // Some ranks, numbered from 0, that make the same collective calls in the same order. If they do
 // not, all get AM_EINVAL. Different teams' calls are independent.
@@ -131,6 +145,38 @@ typedef struct am_buf {
     uint64_t bits[2];
 } am_buf;
 
+// One dimension of a strided transfer. Strides are in bytes.
+typedef struct am_stride {
+    uint32_t count;
+    uint64_t local_stride;
+    uint64_t remote_stride;
+} am_stride;
+
+// One block of a listed transfer, from the local pointer and from the remote offset.
+typedef struct am_piece {
+    uint64_t local_offset;
+    uint64_t remote_offset;
+    uint64_t len;
+} am_piece;
+
+// One transfer of am_batch, with the arguments of am_put, am_get or am_atomic64.
+typedef struct am_operation {
+    // An am_operation_kind.
+    uint32_t kind;
+    uint32_t flags;
+    // For an atomic: its old value, or null.
+    void *local;
+    // For an atomic: 4 or 8.
+    size_t len;
+    struct am_buf buf;
+    uint64_t offset;
+    uint64_t tag;
+    // For an atomic: an am_atomic_op, and its arguments.
+    uint32_t op;
+    uint64_t operand;
+    uint64_t expected;
+} am_operation;
+
 // Something that happened to an endpoint.
 typedef struct am_event {
     // An am_event_kind.
@@ -146,6 +192,45 @@ typedef struct am_event {
     uint64_t offset;
     uint64_t len;
 } am_event;
+
+// A field on a lattice that is shared out among all ranks. The first dimension is fastest in
+// memory. The members from `open` on may be left zero.
+typedef struct am_lattice {
+    uint32_t dims;
+    // The sites of the whole lattice.
+    uint32_t extents[AM_MAX_DIMS];
+    // The bytes at a site.
+    size_t element;
+    // The layers of ghosts on both sides of each dimension.
+    uint32_t depth[AM_MAX_DIMS];
+    // Not 0 where it does not wrap round. Ghosts beyond the ends are never written.
+    uint32_t open[AM_MAX_DIMS];
+    // Not 0 to exchange edges and corners as well as faces.
+    uint32_t corners;
+    // The ranks along each dimension, numbered with the first fastest. All 0 fits the torus.
+    uint32_t ranks[AM_MAX_DIMS];
+} am_lattice;
+
+// One rank's part of a lattice: an array of its sites, with its ghosts round it.
+typedef struct am_block {
+    // Its sites, without ghosts.
+    uint32_t extents[AM_MAX_DIMS];
+    // Where its first site is in the lattice.
+    uint32_t origin[AM_MAX_DIMS];
+    // The bytes from one site to the next.
+    size_t strides[AM_MAX_DIMS];
+    // The byte offset of its first site.
+    size_t first;
+    // The length of the array.
+    size_t bytes;
+} am_block;
+
+// A range of a plan's memory, and the rank that it goes to or comes from.
+typedef struct am_face {
+    uint32_t rank;
+    uint64_t offset;
+    uint64_t len;
+} am_face;
 
 #ifdef __cplusplus
 extern "C" {
@@ -282,6 +367,57 @@ int am_atomic32(struct am_endpoint *ep,
                 uint64_t tag,
                 uint32_t flags);
 
+// An am_put of blocks of `block` bytes in `dims` nested loops, the innermost first. It is one
+// transfer, with one event at each end, whose `len` is the bytes of all its blocks. The local
+// blocks lie in one range of mapped memory.
+int am_put_strided(struct am_endpoint *ep,
+                   const void *src,
+                   size_t block,
+                   const struct am_stride *strides,
+                   size_t dims,
+                   struct am_buf dst,
+                   uint64_t offset,
+                   uint64_t tag,
+                   uint32_t flags);
+
+// The same for am_get.
+int am_get_strided(struct am_endpoint *ep,
+                   void *dst,
+                   size_t block,
+                   const struct am_stride *strides,
+                   size_t dims,
+                   struct am_buf src,
+                   uint64_t offset,
+                   uint64_t tag,
+                   uint32_t flags);
+
+// Like am_put_strided, for a list of up to 16,384 blocks.
+int am_put_pieces(struct am_endpoint *ep,
+                  const void *src,
+                  const struct am_piece *pieces,
+                  size_t count,
+                  struct am_buf dst,
+                  uint64_t offset,
+                  uint64_t tag,
+                  uint32_t flags);
+
+// The same for am_get.
+int am_get_pieces(struct am_endpoint *ep,
+                  void *dst,
+                  const struct am_piece *pieces,
+                  size_t count,
+                  struct am_buf src,
+                  uint64_t offset,
+                  uint64_t tag,
+                  uint32_t flags);
+
+// Posts operations, for any ranks, as if one by one, but behind one doorbell. It stops at the
+// first that is refused. Unless `posted` is null, it receives how many were posted.
+int am_batch(struct am_endpoint *ep,
+             const struct am_operation *operations,
+             size_t count,
+             size_t *posted);
+
 // AM_OK with an event, or AM_ETIMEDOUT. A timeout of 0 polls. No event is ever dropped.
 int am_wait_event(struct am_endpoint *ep, struct am_event *event, int64_t timeout_ns);
 
@@ -352,6 +488,44 @@ int am_team_allgather(const struct am_team *team, const void *mine, void *all, s
 // Block j of the `input` of member i becomes block i of the `output` of member j. Blocks have
 // `len_each` bytes, and the two ranges must not overlap.
 int am_alltoall(const struct am_team *team, const void *input, void *output, size_t len_each);
+
+// The caller's block. A lattice that does not divide is refused, and am_last_error then gives
+// shapes that would.
+int am_lattice_block(const struct am_endpoint *ep,
+                     const struct am_lattice *lattice,
+                     struct am_block *block);
+
+// Plans the halo exchange of `field`, which holds the caller's block and outlives the plan. It is
+// collective. Memory from am_alloc is fastest.
+int am_halo_create(struct am_endpoint *ep,
+                   const struct am_lattice *lattice,
+                   void *field,
+                   struct am_halo **halo);
+
+// The same for faces that the program packs itself, anywhere in `len` bytes of `memory`. What a
+// rank sends to another fills, in order, what that one receives from it.
+int am_halo_from_faces(struct am_endpoint *ep,
+                       void *memory,
+                       size_t len,
+                       const struct am_face *sends,
+                       size_t send_count,
+                       const struct am_face *receives,
+                       size_t receive_count,
+                       struct am_halo **halo);
+
+// Says that the ghosts are no longer being read, so that a neighbour need not wait for this rank's
+// am_halo_start. It is optional.
+int am_halo_release(struct am_halo *halo);
+
+// Releases the ghosts, and sends the boundary to each neighbour as soon as that has released its
+// own. It does not wait.
+int am_halo_start(struct am_halo *halo);
+
+// Waits until the ghosts are filled and the boundary may be written again.
+int am_halo_wait(struct am_halo *halo);
+
+// Frees a plan, before or after am_finalize. It is not collective, and a null pointer is no error.
+void am_halo_free(struct am_halo *halo);
 
 #ifdef __cplusplus
 }  // extern "C"
