@@ -41,6 +41,7 @@ codes! {
         /// cover `data[1]` bytes at `offset`. It retires when no access through them is under way.
         Invalidate = 11,
         /// Command: the peer is dead. Its descriptors, now and later, retire with `PeerDead`.
+        /// A context that abandons itself is leaving, and gives its peers `PeerDead` for `Stale`.
         Abandon = 12,
     }
 }

@@ -57,6 +57,9 @@ pub trait Wire {
     /// A buffer has been exposed to puts or gets. Only a wire whose links can [`enter`](Link::enter) cares.
     fn publish(&mut self, _key: BufferKey, _kind: BufferKind, _len: u64, _at: Option<Backing>) {}
 
+    /// The context is leaving, and is about to withdraw its buffers.
+    fn leave(&mut self) {}
+
     /// A buffer has left the table. Returns whether a peer may still be inside it.
     fn withdraw(&mut self, _key: BufferKey) -> bool {
         false

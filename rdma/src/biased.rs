@@ -111,6 +111,11 @@ impl<T> Biased<T> {
         Guard { lock: self, seat: None, one_thread: PhantomData }
     }
 
+    /// Whether a thread is waiting for it. The lock is not fair, so a visitor must give way.
+    pub fn is_wanted(&self) -> bool {
+        lock(&self.door).waiting > 0
+    }
+
     #[cold]
     fn enter_by_door(&self, thread: usize) {
         let mut door = lock(&self.door);

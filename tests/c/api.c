@@ -2,7 +2,10 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <toroid.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -111,6 +114,32 @@ static void events_carry_their_fields(am_endpoint *ep) {
     GIVES(AM_EINVAL, am_free(ep, memory));
 }
 
+static void a_forked_childs_clean_up_harms_nothing(am_endpoint *ep) {
+    void *large;
+    int status;
+    OK(am_alloc(ep, 64 << 20, &large));
+    *(char *)large = 1;
+    pid_t child = fork();
+    if (child == 0) _exit(am_free(ep, large) != AM_OK || am_finalize(ep) != AM_EINVAL);
+    CHECK(waitpid(child, &status, 0) == child && status == 0 && *(char *)large == 1);
+    OK(am_free(ep, large));
+}
+
+static void a_first_transfer_needs_no_free_descriptor(void) {
+    am_endpoint *ep;
+    struct rlimit usual, few;
+    int taken[64], count = 0;
+    OK(am_init(&ep));
+    CHECK(getrlimit(RLIMIT_NOFILE, &usual) == 0);
+    few = usual, few.rlim_cur = 64;
+    CHECK(setrlimit(RLIMIT_NOFILE, &few) == 0);
+    while ((taken[count] = dup(2)) >= 0) count++;
+    OK(am_barrier(ep));
+    while (count > 0) close(taken[--count]);
+    CHECK(setrlimit(RLIMIT_NOFILE, &usual) == 0);
+    OK(am_finalize(ep));
+}
+
 static int rank_main(void *result) {
     am_endpoint *ep;
     OK(am_init(&ep));
@@ -120,6 +149,10 @@ static int rank_main(void *result) {
     length_zero_works_with_null_pointers(ep);
     ranks_and_coordinates_agree(ep);
     events_carry_their_fields(ep);
+    if (*(int *)result == 0) { /* the ranks are processes */
+        a_forked_childs_clean_up_harms_nothing(ep);
+        a_first_transfer_needs_no_free_descriptor();
+    }
     uint32_t rank = am_rank(ep);
     OK(am_finalize(ep));
     return rank == 2 ? *(int *)result : 0;

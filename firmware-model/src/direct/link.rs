@@ -114,7 +114,11 @@ impl Far {
     fn look_up(&mut self, key: BufferKey) -> Remote {
         self.latest = None;
         let Some(found) = self.directory.visit(key) else {
-            return Remote { kind: BufferKind::Invalid, len: 0, start: None };
+            // A peer that is leaving answers for itself: any range is let through to it.
+            return match self.panel.header().leaving.load(Acquire) {
+                0 => Remote { kind: BufferKind::Invalid, len: 0, start: None },
+                _ => Remote { kind: BufferKind::ReadWrite, len: u64::MAX, start: None },
+            };
         };
         let place = |(file, offset)| Some(self.file(file)?.at(offset as usize, found.len as usize));
         let remote =

@@ -1,5 +1,6 @@
 //! A context's attachment to the `direct` fabric.
 
+use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -24,6 +25,9 @@ pub struct DirectWire {
     layout: Layout,
     plugs: Vec<FileAddress>,
     own_index: u32,
+    /// Given up for a moment if the program has taken every other descriptor. A peer that cannot be
+    /// answered would wait for ever.
+    spare: Option<File>,
     place: (Torus, Node),
     card: Arc<Card>,
     id: ContextId,
@@ -52,6 +56,7 @@ impl DirectWire {
             layout,
             plugs,
             own_index: 0,
+            spare: File::open("/").ok(),
             place,
             card,
             id,
@@ -74,8 +79,14 @@ impl DirectWire {
         Ok(())
     }
 
-    fn call(&self, peer: u32) -> io::Result<Arc<Panel>> {
-        let panel = Panel::open(self.plugs[peer as usize])?;
+    fn call(&mut self, peer: u32) -> io::Result<Arc<Panel>> {
+        let plug = self.plugs[peer as usize];
+        let panel = Panel::open(plug).or_else(|_| {
+            drop(self.spare.take());
+            let second_try = Panel::open(plug);
+            self.spare = File::open("/").ok();
+            second_try
+        })?;
         let turn = panel.header().callers.fetch_add(1, AcqRel);
         if let Some(entry) = self.layout.callers(&panel).get(turn as usize) {
             entry.store(self.own_index + 1, Release);
@@ -127,6 +138,10 @@ impl Wire for DirectWire {
 
     fn publish(&mut self, key: BufferKey, kind: BufferKind, len: u64, at: Option<Backing>) {
         self.directory.publish(key, kind, len, at);
+    }
+
+    fn leave(&mut self) {
+        self.panel.header().leaving.store(1, Release);
     }
 
     fn withdraw(&mut self, key: BufferKey) -> bool {

@@ -24,6 +24,8 @@ pub(super) struct Buffers {
     revoked_receives: usize,
     /// Peers whose sends found no buffer, in the order that they came.
     pub waiters: VecDeque<u32>,
+    /// The context has abandoned itself.
+    pub leaving: bool,
 }
 
 impl Buffers {
@@ -68,6 +70,12 @@ impl Buffers {
         self.slots.get(key.slot() as usize).filter(|buffer| buffer.key == key)
     }
 
+    /// What a peer is told of a key that is not here.
+    #[cold]
+    pub fn missing(&self) -> Status {
+        if self.leaving { Status::PeerDead } else { Status::Stale }
+    }
+
     /// The bus address of a transfer's first byte, if the buffer admits the whole transfer.
     #[inline(always)]
     pub fn locate(
@@ -77,7 +85,7 @@ impl Buffers {
         len: u64,
         access: Access,
     ) -> Result<Iova, Status> {
-        let buffer = self.get(key).ok_or(Status::Stale)?;
+        let buffer = self.get(key).ok_or_else(|| self.missing())?;
         buffer.kind.admits(buffer.len, offset, len, access)?;
         Ok(buffer.address.offset(offset))
     }

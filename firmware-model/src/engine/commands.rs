@@ -51,6 +51,10 @@ impl<H: Host, W: Wire> Running<H, W> {
             Opcode::Combine => {
                 pending.status = self.combine(host, wire, &descriptor).err().unwrap_or(Status::Ok);
             }
+            Opcode::Abandon if descriptor.control.peer() == self.own_index => {
+                self.shared.buffers.leaving = true;
+                wire.leave();
+            }
             Opcode::Abandon => {
                 let lane = self.lane(host, wire, descriptor.control.peer())?;
                 self.break_lane(host, lane, Status::PeerDead);

@@ -44,6 +44,7 @@ pub(super) struct Running<H: Host, W: Wire> {
     /// For each peer, one more than the index of its lane; zero until first use.
     lane_numbers: Vec<u32>,
     peer_table: Iova,
+    pub own_index: u32,
     pub commands: Commands<H>,
     /// What the host was last told.
     partitioned: bool,
@@ -86,6 +87,7 @@ impl<H: Host, W: Wire> Running<H, W> {
             lanes: Vec::new(),
             lane_numbers: vec![0; identity.peers as usize],
             peer_table: setup.peer_table,
+            own_index: identity.index,
             partitioned: false,
             commands: Commands::new(commands_retired),
         })

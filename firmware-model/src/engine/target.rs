@@ -198,7 +198,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             Some(key) => key,
             None => self.admit(packet).and_then(|()| self.claim_buffer(shared, packet))?,
         };
-        let buffer = *shared.buffers.get(key).ok_or(Status::Stale)?;
+        let buffer = *shared.buffers.get(key).ok_or_else(|| shared.buffers.missing())?;
         let length = packet.total().min(buffer.len);
         let stored = self
             .admit(packet)

@@ -53,6 +53,8 @@ pub struct PanelHeader {
     pub signals: Signals,
     /// For the wire: how many peers have asked for a link.
     pub callers: AtomicU32,
+    /// For the wire: not zero once the context is leaving.
+    pub leaving: AtomicU32,
     /// The context's counters.
     pub counters: Apart<ContextCounters>,
     /// This context's share of each link's counters, and last, what it sent within its card.

@@ -15,6 +15,7 @@ use super::state::State;
 use super::wait::QUICK_POLLS;
 use super::{Endpoint, Team};
 use crate::biased::Biased;
+use crate::error::error;
 use crate::job::{Group, Job, blame_a_loss};
 use crate::{Result, thread};
 
@@ -38,6 +39,7 @@ pub(super) struct Inner {
     pub event_fd: OnceLock<Arc<EventFd>>,
     pub job: Arc<Job>,
     pub group: Group,
+    pid: u32,
 }
 
 /// What a rank tells the others of a new endpoint, before its fabric's plug.
@@ -95,6 +97,9 @@ impl Endpoint {
 
     pub(super) fn close(&mut self) -> Result<()> {
         let inner = &self.inner;
+        if inner.is_inherited() {
+            return Err(error!(Invalid, "a forked child cannot finalize its parent's endpoint"));
+        }
         // Until every rank is here, one of them may still post a buffer for a waiting send.
         let together = self.world.barrier();
         inner.state.lock().stop_listening();
@@ -110,7 +115,11 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         let inner = &self.inner;
+        if inner.is_inherited() {
+            return;
+        }
         if !self.closed {
+            inner.state.lock().abandon(inner.job.rank);
             // Peers are still at work, and may be copying into memory that is about to be reused.
             inner.state.lock().stop_listening();
             inner.unregister_all();
@@ -128,6 +137,11 @@ impl Drop for Endpoint {
 }
 
 impl Inner {
+    /// Whether this is a forked child's copy, which has no rings and must leave the parent's alone.
+    pub fn is_inherited(&self) -> bool {
+        self.pid != std::process::id()
+    }
+
     fn new(job: Arc<Job>, group: Group) -> Result<Inner> {
         let layout = job.settings.layout;
         let mut bus = job.card.bus().claim_context()?;
@@ -165,6 +179,7 @@ impl Inner {
             event_fd: OnceLock::new(),
             job,
             group,
+            pid: std::process::id(),
         })
     }
 }

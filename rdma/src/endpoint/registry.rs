@@ -163,7 +163,9 @@ impl Inner {
             return Err(stale());
         }
         // Puts that have already arrived should land, not bounce.
-        state.poll();
+        if state.poll() {
+            state.sweep();
+        }
         let control = DescriptorControl::new().with_opcode(Opcode::Revoke);
         let mark = state.command(Descriptor { control, key: id.key, ..Descriptor::default() })?;
         drop(state);

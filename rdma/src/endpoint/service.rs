@@ -50,7 +50,7 @@ impl Inner {
             if sweep.progressed {
                 last_progress = Some(Instant::now());
             }
-            let attended = self.attended.load(Relaxed);
+            let attended = self.attended.load(Relaxed) || self.state.is_wanted();
             if attended
                 || self.stopping.load(Relaxed)
                 || last_progress.is_none_or(|at| at.elapsed() > LINGER)

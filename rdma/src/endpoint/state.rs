@@ -144,15 +144,20 @@ impl State {
         Some(failure.map_or(Status::Ok, |index| self.failed_commands.swap_remove(index).1))
     }
 
+    /// Tells the card that a rank is gone, or that this one is leaving.
+    pub fn abandon(&mut self, rank: Rank) {
+        let control = DescriptorControl::new().with_opcode(Opcode::Abandon).with_peer(rank.0);
+        // A card that takes no commands fails every call by itself.
+        let _ = self.command(Descriptor { control, ..Descriptor::default() });
+    }
+
     /// A rank is gone: delivers what it sent, fails what it was sent, and tells the program.
     pub fn bury(&mut self, rank: Rank) {
         if self.stopped || self.peers.of(rank).dead {
             return;
         }
         self.sweep();
-        let control = DescriptorControl::new().with_opcode(Opcode::Abandon).with_peer(rank.0);
-        // A card that takes no commands fails every call by itself.
-        let _ = self.command(Descriptor { control, ..Descriptor::default() });
+        self.abandon(rank);
         self.sweep();
         let peer = self.peers.of(rank);
         (peer.dead, peer.allowance) = (true, 0);

@@ -347,7 +347,7 @@ impl State {
                 return Err(error!(
                     Busy,
                     "{outstanding} transfers are waiting for room or have unread completion \
-                     events: read events, or flush, and try again"
+                     events: read events and try again, or post with no local event"
                 ));
             }
             self.until_housekeeping = HOUSEKEEPING_PERIOD;

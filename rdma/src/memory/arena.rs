@@ -20,6 +20,7 @@ pub(crate) struct Arena {
     memory: MmapRaw,
     file: File,
     released: AtomicBool,
+    creator: u32,
 }
 
 impl Arena {
@@ -35,7 +36,12 @@ impl Arena {
             let file = File::from(memfd_create("toroid-arena", MFdFlags::MFD_CLOEXEC | flags)?);
             file.set_len(len as u64)?;
             let memory = MmapOptions::new().len(len).map_raw(&file)?;
-            std::io::Result::Ok(Arena { memory, file, released: AtomicBool::new(false) })
+            std::io::Result::Ok(Arena {
+                memory,
+                file,
+                released: AtomicBool::new(false),
+                creator: std::process::id(),
+            })
         };
         // Mapping huge pages reserves them, so it fails here if there are too few, and never later.
         let huge = MFdFlags::MFD_HUGETLB | MFdFlags::MFD_HUGE_2MB;
@@ -56,8 +62,11 @@ impl Arena {
     /// Gives its pages back, though peers may keep it mapped. It is never used again.
     pub(super) fn release(&self) {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        // If this fails the pages go later, with the last mapping.
-        let _ = fallocate(&self.file, punch, 0, self.memory.len() as i64);
+        // A forked child shares the pages with a parent that still needs them.
+        if self.creator == std::process::id() {
+            // If this fails the pages go later, with the last mapping.
+            let _ = fallocate(&self.file, punch, 0, self.memory.len() as i64);
+        }
         self.released.store(true, Relaxed);
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -133,6 +134,7 @@ impl Buffer {
     #[track_caller]
     pub fn write<T: IntoBytes + Immutable + ?Sized>(&self, offset: usize, values: &T) {
         let bytes = values.as_bytes();
+        fence();
         let to = self.slice(offset..offset.saturating_add(bytes.len()));
         // SAFETY: the range is in the buffer, into which no reference can exist beside `&self`.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to.start.as_ptr(), to.len) };
@@ -143,6 +145,7 @@ impl Buffer {
     #[track_caller]
     pub fn read<T: FromBytes + IntoBytes + ?Sized>(&self, offset: usize, values: &mut T) {
         let bytes = values.as_mut_bytes();
+        fence();
         let from = self.slice(offset..offset.saturating_add(bytes.len()));
         // SAFETY: as in `write`.
         unsafe { ptr::copy_nonoverlapping(from.start.as_ptr(), bytes.as_mut_ptr(), from.len) };
@@ -161,6 +164,7 @@ impl Buffer {
     #[inline]
     #[track_caller]
     pub fn fill(&self, range: impl RangeBounds<usize>, byte: u8) {
+        fence();
         let to = self.slice(range);
         // SAFETY: as in `write`.
         unsafe { to.start.write_bytes(byte, to.len) };
@@ -172,6 +176,13 @@ impl Buffer {
         self.read(0, &mut bytes[..]);
         bytes
     }
+}
+
+/// The card changes the bytes behind the compiler's back, so no copy may be merged with an earlier
+/// one or hoisted out of a loop.
+#[inline(always)]
+fn fence() {
+    compiler_fence(Ordering::SeqCst);
 }
 
 #[cold]

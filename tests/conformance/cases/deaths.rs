@@ -14,6 +14,9 @@ pub fn cases() -> Vec<Case> {
         fatal(case!(survivors_still_reach_each_other).on("3x1x1").once()),
         fatal(case!(a_rank_that_exits_without_finalizing_ends_a_barrier).on("5x1x1").once()),
         case!(a_dropped_endpoint_is_dead_to_its_peers_and_harms_no_other).paths(Path::UNMIXED),
+        case!(transfers_to_an_endpoint_that_is_being_dropped_fail_as_dead_not_stale)
+            .paths(Path::UNMIXED),
+        case!(an_endpoint_can_be_dropped_in_the_middle_of_a_split_barrier).once(),
     ]
 }
 
@@ -112,4 +115,33 @@ fn a_dropped_endpoint_is_dead_to_its_peers_and_harms_no_other(m: &Member) {
     }
     assert!(window.get_mut().is_some());
     Endpoint::init().unwrap().finalize().unwrap();
+}
+
+fn transfers_to_an_endpoint_that_is_being_dropped_fail_as_dead_not_stale(m: &Member) {
+    let (endpoint, window) = (Endpoint::init().unwrap(), m.remote(100));
+    let ids =
+        endpoint.allgather(&endpoint.register(&window, Permission::ReadWrite).unwrap()).unwrap();
+    if m.rank() == VICTIM {
+        // The first buffer is then long gone when the peers are told.
+        (0..m.count(2000))
+            .for_each(|_| _ = endpoint.register(window.slice(..0), Permission::ReadWrite).unwrap());
+        compute_until(|| window.load::<u8>(0) == 1);
+        return drop(endpoint);
+    }
+    let ones = m.holding(&[1; 100]);
+    let round = || endpoint.put(&ones, ids[1], 0, SILENT).and_then(|()| endpoint.flush());
+    let error = std::iter::repeat_with(round).find_map(Result::err).unwrap();
+    assert_eq!(error.kind(), ErrorKind::PeerDead, "{error}");
+}
+
+fn an_endpoint_can_be_dropped_in_the_middle_of_a_split_barrier(m: &Member) {
+    let endpoint = Endpoint::init().unwrap();
+    m.meet();
+    if m.rank() == VICTIM {
+        endpoint.world().barrier_notify().unwrap();
+    } else {
+        mourn(&endpoint, 0);
+    }
+    drop(endpoint);
+    m.meet();
 }

@@ -163,6 +163,9 @@ impl Session<'_> {
 
 impl Drop for Team {
     fn drop(&mut self) {
+        if self.inner.is_inherited() {
+            return;
+        }
         // The card may not have read the steps of a barrier that was only notified.
         drop(self.session());
         let Progress { steps, spares, .. } = std::mem::take(&mut *lock(&self.session));

@@ -143,7 +143,8 @@ impl State {
     ) -> Result<()> {
         self.mailbox.take_failure()?;
         if let Err(error) = self.check_company(ranks) {
-            let is_over = mourning.get_or_insert_with(Instant::now).elapsed() > GRACE;
+            let is_over =
+                self.closing || mourning.get_or_insert_with(Instant::now).elapsed() > GRACE;
             return if is_over { Err(error) } else { Ok(()) };
         }
         self.mailbox.severed |= self.mailbox.cut;
