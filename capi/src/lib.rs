@@ -7,6 +7,9 @@
 #![allow(non_camel_case_types)]
 #![allow(clippy::missing_safety_doc, reason = "each pointer is valid or null, as is usual in C")]
 
+// QMP's functions are exported from there.
+use toroid_lqcd as _;
+
 mod status;
 
 mod endpoint;

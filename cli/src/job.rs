@@ -68,7 +68,7 @@ pub struct Injection {
     /// perhaps followed by @50ms or @50ms..2s
     #[arg(long = "fault", value_name = "SPEC", env = settings::FAULTS, value_delimiter = ';')]
     pub faults: Vec<FaultSpec>,
-    /// Decides which frames the faults hit
+    /// Decides which frames the faults hit, and a benchmark's random fields
     #[arg(long, value_name = "N", env = settings::SEED, default_value_t = 0)]
     pub seed: u64,
 }

@@ -55,6 +55,7 @@ pub use layout::{Axis, Layout, Rank};
 pub use memory::{Buffer, Slice, Source};
 pub use options::{Options, Permission};
 pub use settings::Settings;
+pub use thread::spawn as spawn_thread;
 pub use toroid_card::combine::{Op, Scalar};
 pub use toroid_card::piece::{MAX_PIECES, Piece};
 pub use toroid_card::registers::SCRATCH_REGISTERS;

@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use crate::{Error, Result};
 
 /// Starts a thread that takes no signals, so that the program's reach the program.
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let mask = SigSet::all()
         .thread_swap_mask(SigmaskHow::SIG_SETMASK)
         .map_err(Error::during("block signals"))?;

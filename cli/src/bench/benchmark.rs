@@ -35,6 +35,8 @@ pub enum Scale {
     Bytes,
     /// Sites along a lattice's edge.
     Edge,
+    /// Sites of the whole lattice. There is one size, which `--lattice` gives.
+    Sites,
 }
 
 pub struct Column {
@@ -64,4 +66,6 @@ pub struct Trial<'a> {
     pub memory: Memory,
     /// How long to take samples for each figure.
     pub time: Duration,
+    pub lattice: [usize; 4],
+    pub seed: u64,
 }

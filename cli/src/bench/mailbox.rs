@@ -178,7 +178,13 @@ mod tests {
     fn verdict(spoilt: usize, untimed: bool) -> String {
         let program = || {
             let endpoint = Endpoint::init()?;
-            let trial = Trial { endpoint: &endpoint, memory: Memory::Malloc, time: <_>::default() };
+            let trial = Trial {
+                endpoint: &endpoint,
+                memory: Memory::Malloc,
+                time: <_>::default(),
+                lattice: [0; 4],
+                seed: 0,
+            };
             let (mailbox, step) = (Mailbox::open(&trial, 1, 5000)?, Step { number: 1, untimed });
             mailbox.write(0, 5000, step);
             mailbox.outbox.buffer.write(mailbox.outbox.start + spoilt, &0xee_u8);

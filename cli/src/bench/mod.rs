@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
+use toroid_lqcd::wilson::Partition;
 use toroid_rdma::launch::{Keeper, Launch, Notice};
 use toroid_rdma::{Rank, Torus};
 
@@ -26,7 +27,7 @@ use benchmark::{Benchmark, Scale};
 use mailbox::Memory;
 use rank::{Message, Plan};
 use report::Report;
-use sizes::Sizes;
+use sizes::{Lattice, Sizes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +40,9 @@ pub struct Args {
     /// Edges L of each rank's lattice, written like the sizes
     #[arg(long, value_name = "LIST")]
     edges: Option<Sizes>,
+    /// The whole lattice of dslash [default: 8x8x8x16]
+    #[arg(long, value_name = "XxYxZxT")]
+    lattice: Option<Lattice>,
     /// Where the messages live
     #[arg(long, value_enum, default_value = "alloc", ignore_case = true)]
     memory: Memory,
@@ -89,7 +93,7 @@ impl Args {
             [] => loops::ALL.iter().copied().filter(|known| known.by_default).collect(),
             names => names.iter().map(|name| loops::named(name)).collect::<Result<_>>()?,
         };
-        for scale in [Scale::Bytes, Scale::Edge] {
+        for scale in [Scale::Bytes, Scale::Edge, Scale::Sites] {
             let (flag, given) = self.sizes_on(scale);
             let is_used = chosen.iter().any(|benchmark| benchmark.scale == scale);
             ensure!(is_used || given.is_none(), "{} does not take {flag}", chosen[0].name);
@@ -97,25 +101,33 @@ impl Args {
         chosen.into_iter().map(|benchmark| self.job(benchmark)).collect()
     }
 
-    fn sizes_on(&self, scale: Scale) -> (&str, Option<&Sizes>) {
+    fn sizes_on(&self, scale: Scale) -> (&str, Option<Sizes>) {
         match scale {
-            Scale::Bytes => ("--sizes", self.sizes.as_ref()),
-            Scale::Edge => ("--edges", self.edges.as_ref()),
+            Scale::Bytes => ("--sizes", self.sizes.clone()),
+            Scale::Edge => ("--edges", self.edges.clone()),
+            Scale::Sites => ("--lattice", self.lattice.map(Lattice::sites)),
         }
     }
 
     fn job(&self, benchmark: &'static Benchmark) -> Result<Job> {
         let Benchmark { name, fewest_ranks, largest, .. } = *benchmark;
         let (flag, given) = self.sizes_on(benchmark.scale);
-        let Sizes(sizes) = given.cloned().map_or_else(|| benchmark.sizes.parse(), Ok)?;
+        let Sizes(sizes) = given.map_or_else(|| benchmark.sizes.parse(), Ok)?;
         let last = sizes[sizes.len() - 1];
         ensure!(last <= largest, "{name} takes {flag} up to {largest}, and {last} is more");
         let layout = self.shape.layout_or(Torus::new([2, 1, 1])?)?;
         ensure!(layout.size() >= fewest_ranks, "{name} needs at least {fewest_ranks} ranks");
 
-        let plan = Plan { name: name.into(), sizes, memory: self.memory, time: self.time };
+        let Lattice(lattice) = self.lattice.unwrap_or(Lattice([8, 8, 8, 16]));
+        if benchmark.scale == Scale::Sites {
+            Partition::new(layout, Rank(0), lattice)?;
+            ensure!(matches!(self.memory, Memory::Alloc), "{name} does not take --memory");
+        }
+
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let mut launch = self.machine.launch(layout, program)?;
+        let (memory, time, seed) = (self.memory, self.time, launch.settings.seed);
+        let plan = Plan { name: name.into(), sizes, memory, time, lattice, seed };
         launch.args = vec!["bench".into(), "--plan".into(), serde_json::to_string(&plan)?.into()];
         Ok(Job { benchmark, plan, launch })
     }

@@ -19,6 +19,8 @@ pub struct Plan {
     pub sizes: Vec<usize>,
     pub memory: Memory,
     pub time: Duration,
+    pub lattice: [usize; 4],
+    pub seed: u64,
 }
 
 /// A line of a rank's output. Only failures come from ranks other than 0.
@@ -42,7 +44,8 @@ fn measure(plan: &Plan) -> Result<()> {
     let endpoint = Endpoint::init()?;
     let report = |message| if endpoint.rank() == Rank(0) { send(&message) } else { Ok(()) };
     report(Message::Ready { modelled: endpoint.card_report().capabilities.modelled() })?;
-    let trial = Trial { endpoint: &endpoint, memory: plan.memory, time: plan.time };
+    let Plan { memory, time, lattice, seed, .. } = *plan;
+    let trial = Trial { endpoint: &endpoint, memory, time, lattice, seed };
     for &size in &plan.sizes {
         report(Message::Row(size, (benchmark.measure)(&trial, size)?))?;
     }

@@ -26,6 +26,27 @@ impl FromStr for Sizes {
     }
 }
 
+/// The extents of a lattice in x, y, z and t.
+#[derive(Clone, Copy)]
+pub struct Lattice(pub [usize; 4]);
+
+impl Lattice {
+    pub fn sites(self) -> Sizes {
+        Sizes(vec![self.0.into_iter().fold(1, usize::saturating_mul)])
+    }
+}
+
+impl FromStr for Lattice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Lattice> {
+        let extents: Option<Vec<_>> =
+            text.split(['x', 'X']).map(|it| it.trim().parse().ok()).collect();
+        let extents = extents.and_then(|extents| extents.try_into().ok());
+        extents.map(Lattice).context("write four extents, such as 8x8x8x16")
+    }
+}
+
 fn size(text: &str) -> Result<usize> {
     let size = parse_size::Config::new().with_binary().parse_size(text.trim());
     let size = size.ok().and_then(|size| usize::try_from(size).ok()).filter(|size| *size > 0);

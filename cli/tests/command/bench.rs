@@ -48,6 +48,17 @@ fn it_runs_on_any_torus() {
 }
 
 #[test]
+fn a_seed_gives_dslash_the_same_solution_on_any_torus() {
+    let norms = ["1 -n 1", "1 --torus 3x2x1", "1 -n 2 --fabric routed", "2 -n 1"].map(|words| {
+        let row = &benchmarks(&format!("dslash --lattice 4x4x4x6 --seed {words}"))[0]["rows"][0];
+        let figure = |key| row[key].as_f64().unwrap();
+        assert!(figure("gflops") > 0. && (1e-8..1e-5).contains(&figure("true_residual")));
+        figure("solution_norm")
+    });
+    assert_eq!(norms.map(|norm| (norm / norms[0] - 1.).abs() < 1e-6), [true, true, true, false]);
+}
+
+#[test]
 fn tables_have_comments_and_a_row_for_each_size_and_the_plot_a_panel_for_each_table() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = bench("pingpong rate --sizes 1K:4K --plot speed.svg");
@@ -73,6 +84,11 @@ fn bad_input_is_refused_before_any_measuring() {
         ("--sizes 2G", "takes --sizes up to 1073741824"),
         ("--edges 65", "halo takes --edges up to 64"),
         ("halo --sizes 8", "halo does not take --sizes"),
+        ("halo --lattice 4x4x4x4", "halo does not take --lattice"),
+        ("dslash --lattice 4x4x4", "write four extents"),
+        ("dslash --lattice 4x4x4x5", "each extent must be 2, 4, 6"),
+        ("dslash --lattice 9000x9000x9000x9000", "sites for each rank"),
+        ("dslash -n 3", "the lattice 8x8x8x16 does not divide"),
         ("-n 1", "pingpong needs at least 2 ranks"),
         ("--memory stack", "invalid value 'stack'"),
         ("--plot speed.png", "plots are SVG"),

@@ -53,9 +53,14 @@ fn measure(trial: &Trial<'_>, edge: usize) -> Result<Vec<f64>> {
         Ok(())
     })?;
     let both = time_steps(trial, len, bulk)?;
-    let hidden = ((exchange.median + alone.median - both.median) / exchange.median).clamp(0., 1.);
+    let hidden = hidden_percent(exchange.median, alone.median, both.median);
     let times = [exchange.median, exchange.p99, plan.median, alone.median, both.median, both.p99];
-    Ok([&[len as f64][..], &times.map(|seconds| seconds * 1e6), &[100. * hidden]].concat())
+    Ok([&[len as f64][..], &times.map(|seconds| seconds * 1e6), &[hidden]].concat())
+}
+
+/// The share of the exchange's time that doing both at once saves.
+pub fn hidden_percent(exchange: f64, compute: f64, both: f64) -> f64 {
+    100. * ((exchange + compute - both) / exchange).clamp(0., 1.)
 }
 
 fn time_steps(trial: &Trial<'_>, len: usize, bulk: u64) -> Result<Timing> {

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod collectives;
+mod dslash;
 mod halo;
 mod pair;
 mod pingpong;
@@ -19,6 +20,7 @@ pub const ALL: &[&Benchmark] = &[
     &halo::BENCHMARK,
     &collectives::BENCHMARK,
     &register::BENCHMARK,
+    &dslash::BENCHMARK,
 ];
 
 pub fn named(name: &str) -> Result<&'static Benchmark> {

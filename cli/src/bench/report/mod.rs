@@ -118,6 +118,7 @@ impl Table {
         let size = match self.benchmark.scale {
             Scale::Bytes => "# Size",
             Scale::Edge => "# L",
+            Scale::Sites => "# Sites",
         };
         format!(
             "# {title}: {}\n# {}\n# {}\n{}",
@@ -137,6 +138,7 @@ impl Table {
         let size_key = match self.benchmark.scale {
             Scale::Bytes => "bytes",
             Scale::Edge => "edge",
+            Scale::Sites => "sites",
         };
         let row = |(size, figures): &(usize, Vec<f64>)| {
             let cells = self.benchmark.columns.iter().zip(figures);

@@ -72,6 +72,7 @@ fn draw_panel(table: &Table, panel: &DrawingArea<SVGBackend<'_>, Shift>) -> Resu
         .x_desc(match benchmark.scale {
             Scale::Bytes => "Message size (bytes)",
             Scale::Edge => "Lattice edge L",
+            Scale::Sites => "Sites",
         })
         .y_desc(benchmark.quantity)
         .x_label_formatter(&|size| abbreviate(*size, 1024., ["", "K", "M", "G"]))
