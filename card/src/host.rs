@@ -16,6 +16,8 @@ constants! {
     MAX_BUFFERS: u32 = 1 << 20;
     /// The most payload bytes that ride inside a descriptor or a packet header.
     INLINE_BYTES: usize = 32;
+    /// The longest put whose first word the target's host may poll.
+    POLLABLE_BYTES: u64 = 2048;
     /// The most payload bytes in a packet on a torus link.
     MAX_PAYLOAD: usize = 4096;
     /// The bytes that one entry of a paged buffer's page list covers.
@@ -48,4 +50,10 @@ layout! {
         /// Card writes: descriptors for this peer that have retired, in the order posted.
         retired: u64,
     }
+}
+
+/// Whether a put must land its first word last.
+#[inline(always)]
+pub const fn is_pollable(notify: bool, length: u64) -> bool {
+    !notify && matches!(length, 8..=POLLABLE_BYTES) && length.is_multiple_of(8)
 }

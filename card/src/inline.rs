@@ -3,6 +3,9 @@
 //! They move a word at a time, through registers: a call to `memcpy`, or reading back as words
 //! what was stored as bytes, would cost more than the rest of a small put.
 
+use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::fence;
+
 use crate::host::INLINE_BYTES;
 
 /// Up to [`INLINE_BYTES`] bytes, first byte lowest, zero beyond their length.
@@ -44,7 +47,8 @@ pub unsafe fn load(from: *const u8, len: usize) -> Inline {
     }
 }
 
-/// Writes the first `len` bytes of `words` and no more.
+/// Writes the first `len` bytes of `words` and no more. Of whole words the first goes last, so that
+/// its reader may poll it.
 ///
 /// # Safety
 /// `to` is writable for `len` bytes, and `len` is at most [`INLINE_BYTES`].
@@ -58,17 +62,23 @@ pub unsafe fn store(to: *mut u8, words: Inline, len: usize) {
         let byte = |at: usize| to.add(at).write((words[0] >> (8 * at)) as u8);
         // The last word goes first, so that the whole ones mend what it overlaps.
         let last = |value: u64| word(len - 8, value << (8 * (len.wrapping_neg() % 8)));
-        if len == 8 {
+        let first = || {
+            fence(Release);
             word(0, words[0]);
+        };
+        if len == 8 {
+            first();
         } else if len > 24 {
             last(words[3]);
-            (0..3).for_each(|index| word(8 * index, words[index]));
+            (1..3).for_each(|index| word(8 * index, words[index]));
+            first();
         } else if len > 16 {
             last(words[2]);
-            (0..2).for_each(|index| word(8 * index, words[index]));
+            word(8, words[1]);
+            first();
         } else if len > 8 {
             last(words[1]);
-            word(0, words[0]);
+            first();
         } else if len >= 4 {
             half(0);
             half(len - 4);

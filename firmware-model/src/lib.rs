@@ -14,7 +14,7 @@ mod card;
 mod counters;
 mod engine;
 mod host;
-mod prefetch;
+pub mod prefetch;
 mod wire;
 
 pub use card::{CardRegisters, MODEL_CONTEXTS};

@@ -10,7 +10,7 @@ macro_rules! hint {
     ($(#[$about:meta])* $name:ident, $x86:literal, $arm:literal) => {
         $(#[$about])*
         #[inline(always)]
-        pub(crate) fn $name(start: usize, len: usize) {
+        pub fn $name(start: usize, len: usize) {
             for index in 0..len.div_ceil(LINE) {
                 let line = start.wrapping_add(index * LINE);
                 // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.

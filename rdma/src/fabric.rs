@@ -242,3 +242,12 @@ impl ContextBus for AnyContext {
         on_any!(AnyContext, self, bus => bus.sweep())
     }
 }
+
+/// A hint that bytes which a peer has put will soon be read. Begun early, fetching them overlaps
+/// other work. The arrival of a put with an event needs none.
+#[inline(always)]
+pub fn prefetch(bytes: &[u8]) {
+    let into_line = bytes.as_ptr().addr() % 64;
+    let (start, len) = (bytes.as_ptr().addr() - into_line, bytes.len() + into_line);
+    toroid_firmware_model::prefetch::for_reading(start, len);
+}

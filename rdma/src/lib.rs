@@ -48,7 +48,7 @@ pub use endpoint::{
 pub use endpoint::{CardReport, Endpoint, MAX_OUTSTANDING};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{BufferId, Event, EventKind};
-pub use fabric::Fabric;
+pub use fabric::{Fabric, prefetch};
 pub use halo::{Block, Lattice, MAX_DIMS};
 pub use job::{Coordinator, RankStatus, run_as_threads};
 pub use layout::{Axis, Layout, Rank};
@@ -57,6 +57,7 @@ pub use options::{Options, Permission};
 pub use settings::Settings;
 pub use thread::spawn as spawn_thread;
 pub use toroid_card::combine::{Op, Scalar};
+pub use toroid_card::host::{INLINE_BYTES, POLLABLE_BYTES};
 pub use toroid_card::piece::{MAX_PIECES, Piece};
 pub use toroid_card::registers::SCRATCH_REGISTERS;
 pub use toroid_card::{Node, Port, Torus};

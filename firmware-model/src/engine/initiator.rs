@@ -7,18 +7,18 @@ mod pieces;
 use std::collections::VecDeque;
 
 use toroid_card::event::EventControl;
-use toroid_card::host::{ORIGIN, PEER_WINDOW};
+use toroid_card::host::{ORIGIN, PEER_WINDOW, is_pollable};
 use toroid_card::packet::PacketControl;
 use toroid_card::ring::reached;
 use toroid_card::{
-    Access, Class, Descriptor, Event, EventKind, Opcode, Packet, PacketKind, Status, inline,
+    Access, Class, Descriptor, Event, EventKind, Iova, Opcode, Packet, PacketKind, Status, inline,
 };
 
 use super::fifo::Fifo;
 use super::lane::{Lane, NoRoom, store_payload};
 use super::report::{Retired, Summary};
 use super::running::{Breakdown, Shared};
-use crate::{Host, Link};
+use crate::{Fault, Host, Link};
 
 /// A small put reaches a waiting peer soonest inside its packet, but the next copy in place must
 /// then wait for an answer. So small puts go by packet only after this many in a row.
@@ -249,6 +249,9 @@ impl<H: Host, L: Link> Lane<H, L> {
                         Access::Write if control.inline() => {
                             inline::store(there, d.data, len as usize);
                             Ok(())
+                        }
+                        Access::Write if is_pollable(control.notify(), len) => {
+                            read_first_word_last(host, d.address(), there, len as usize)
                         }
                         Access::Write => host.read(d.address(), there, len as usize),
                     }
@@ -532,4 +535,23 @@ fn request(descriptor: &Descriptor, kind: PacketKind) -> Packet {
         .with_resume(control.resume())
         .with_last(true);
     Packet { control, key, offset, tag, data: [descriptor.length(), 0, 0, 0] }
+}
+
+/// # Safety
+/// As for [`Host::read`], and `len` is at least 8.
+#[inline(always)]
+unsafe fn read_first_word_last<H: Host>(
+    host: &H,
+    from: Iova,
+    to: *mut u8,
+    len: usize,
+) -> Result<(), Fault> {
+    let mut first = inline::Inline::default();
+    // SAFETY: passed on from the caller.
+    unsafe {
+        host.read(from, first.as_mut_ptr().cast(), 8)?;
+        host.read(from.offset(8), to.add(8), len - 8)?;
+        inline::store(to, first, 8);
+    }
+    Ok(())
 }

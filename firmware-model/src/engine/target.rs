@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use toroid_card::event::EventControl;
-use toroid_card::host::{INLINE_BYTES, ORIGIN};
+use toroid_card::host::{INLINE_BYTES, ORIGIN, is_pollable};
 use toroid_card::inline::Inline;
 use toroid_card::packet::PacketControl;
 use toroid_card::{Access, BufferKey, Class, Event, EventKind, Packet, PacketKind, Status};
@@ -123,6 +123,15 @@ impl<H: Host, L: Link> Lane<H, L> {
         let start = shared.buffers.locate(packet.key, packet.offset, total, Access::Write)?;
         if packet.position() == 0 && !packet.control.last() {
             host.check(start, total, Access::Write)?;
+        }
+        if is_pollable(packet.control.notify(), total) && packet.payload_len() as u64 == total {
+            host.check(start, total, Access::Write)?;
+            // SAFETY: the link holds `total` bytes at `payload`, which is at least 8.
+            let first = unsafe {
+                host.write(start.offset(8), payload.as_ptr().add(8), total as usize - 8)?;
+                toroid_card::inline::load(payload.as_ptr(), 8)
+            };
+            return Ok(host.write_inline(start, first, 8)?);
         }
         store_payload(host, start, total, packet, payload)
     }

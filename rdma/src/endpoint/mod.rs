@@ -135,6 +135,11 @@ impl Endpoint {
 
     /// Writes `source` at `offset` in a registered buffer. Puts to one rank land, and raise their
     /// events, in the order posted.
+    ///
+    /// A put with no remote event of whole, aligned 64-bit words, up to
+    /// [`POLLABLE_BYTES`](crate::POLLABLE_BYTES), lands its first word last and in one piece. So a
+    /// target may poll that word, between calls of [`poll_event`](Self::poll_event), and then read
+    /// the rest of that put and all earlier ones.
     #[inline]
     pub fn put<'a>(
         &self,
@@ -188,6 +193,17 @@ impl Endpoint {
     pub fn flush_rank(&self, rank: Rank, timeout: Option<Duration>) -> Result<()> {
         self.layout().place(rank)?;
         self.inner.flush(Some(rank), timeout)
+    }
+
+    /// Whether every transfer so far to `rank` is known to be complete. It only looks: it does not
+    /// ask the card, and leaves failures for [`flush`](Self::flush) to report.
+    #[inline]
+    pub fn is_flushed(&self, rank: Rank) -> bool {
+        let state = &mut *self.inner.state.lock();
+        state.peers.get(rank).is_none_or(|peer| {
+            !peer.holds_before(u64::MAX)
+                && state.context.has_retired(&peer.queue, peer.queue.mark())
+        })
     }
 
     /// The next event, however long it takes. A failed transfer is an event too: see [`Event::ok`].

@@ -1,5 +1,9 @@
 //! Flushing: what it waits for, and what it reports.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use toroid_rdma::POLLABLE_BYTES;
+
 use super::prelude::*;
 
 pub fn cases() -> Vec<Case> {
@@ -9,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         case!(flush_reports_the_first_failure_once).on("3x1x1").paths(Path::UNMIXED),
         case!(flush_rank_reports_the_failures_of_its_rank_alone).paths(Path::UNMIXED),
         case!(flush_rank_times_out_on_a_waiting_send_and_ignores_other_ranks).once(),
+        case!(a_rank_is_not_flushed_while_a_send_to_it_waits).once(),
+        case!(the_first_word_of_a_small_put_vouches_for_the_rest).paths(Path::UNMIXED),
     ]
 }
 
@@ -93,4 +99,39 @@ fn flush_rank_times_out_on_a_waiting_send_and_ignores_other_ranks(m: &Member) {
     // Polling alone is enough to finish it.
     while kind(m.flush_rank(m.next(), Some(Duration::ZERO))) == Err(ErrorKind::TimedOut) {}
     m.flush_rank(m.next(), Some(Duration::MAX)).unwrap();
+}
+
+fn a_rank_is_not_flushed_while_a_send_to_it_waits(m: &Member) {
+    m.send(&[1u8; 8], m.next(), SILENT).unwrap();
+    assert!(!m.is_flushed(m.next()));
+    m.barrier().unwrap();
+    let _inbox = m.inbox(8);
+    m.flush().unwrap();
+    m.barrier().unwrap();
+    m.flush().unwrap();
+    assert!(m.is_flushed(m.next()));
+}
+
+/// The target polls memory, and may find any round: but none of the other words from an earlier one.
+fn the_first_word_of_a_small_put_vouches_for_the_rest(m: &Member) {
+    let ((window, ids), rounds) = (m.windows(POLLABLE_BYTES as usize), m.count(4_000) as u64);
+    let word = |at: usize| {
+        // SAFETY: the window is aligned, and outlives the reference.
+        unsafe { AtomicU64::from_ptr(window.as_ptr().add(at).cast()) }.load(Ordering::Acquire)
+    };
+    for (turn, len) in (0..).zip([16, 32, 64, POLLABLE_BYTES as usize]) {
+        let look = || {
+            let first = word(0);
+            let rest = (8..len).step_by(8).rev();
+            assert!(first <= turn * rounds || rest.map(word).all(|word| word >= first));
+            first
+        };
+        for round in turn * rounds + 1..=(turn + 1) * rounds {
+            let bytes = vec![round.to_ne_bytes(); len / 8];
+            m.put(bytes.as_flattened(), ids[m.next().index()], 0, SILENT).unwrap();
+            look();
+        }
+        compute_until(|| m.poll_event().is_ok() && look() == (turn + 1) * rounds);
+        m.meet();
+    }
 }
