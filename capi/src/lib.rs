@@ -29,3 +29,6 @@ mod collective;
 mod team;
 
 mod halo;
+
+// A process holds one copy of the stack, so the BTL's shims find their calls in this library.
+use toroid_mpi_btl as _;

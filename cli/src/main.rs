@@ -8,6 +8,7 @@ mod card;
 mod doctor;
 mod info;
 mod job;
+mod mpirun;
 mod run;
 mod variables;
 
@@ -28,6 +29,8 @@ struct Cli {
 enum Command {
     /// Run a program as the ranks of a job
     Run(run::Args),
+    /// Run the mpirun on PATH, with Toroid as the only transport between ranks
+    Mpirun(mpirun::Args),
     /// Measure latency, bandwidth, message rate and halo exchange
     Bench(bench::Args),
     /// Show cards, their links and their counters
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&grammar.get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Mpirun(args) => mpirun::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Info(args) => info::main(args),
         Command::Doctor(args) => doctor::main(args),

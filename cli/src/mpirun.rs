@@ -1,0 +1,90 @@
+//! `toroid mpirun`: Open MPI's launcher, with Toroid as the only transport between ranks.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail, ensure};
+use toroid_rdma::Settings;
+
+/// The components that leave Toroid the only way between ranks.
+const CHOICES: [(&str, &str); 3] = [("pml", "ob1"), ("btl", "self,toroid"), ("osc", "rdma,sm")];
+
+/// Open MPI 5 passes the short name on to PMIx, which then loses its own components.
+const COMPONENT_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Args {
+    /// What mpirun is given
+    #[arg(value_name = "ARGS", trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
+    Settings::from_environment()?;
+    refuse_other_transports(&arguments)?;
+    let mut path = component_folder()?.into_os_string();
+    let others = [COMPONENT_PATH, "OMPI_MCA_mca_base_component_path"].into_iter();
+    path.push(":");
+    path.push(
+        others.filter_map(env::var_os).next().unwrap_or("SYSTEM_DEFAULT:USER_DEFAULT".into()),
+    );
+
+    let mut mpirun = Command::new("mpirun");
+    mpirun.env(COMPONENT_PATH, path).env_remove("OMPI_MCA_mca_base_component_path");
+    for (framework, components) in CHOICES {
+        mpirun.env(format!("OMPI_MCA_{framework}"), components);
+    }
+    // Ranks on other hosts inherit only what is named.
+    for (name, _) in
+        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TOROID_"))
+    {
+        mpirun.arg("-x").arg(name);
+    }
+    Err(mpirun.args(arguments).exec()).context("cannot run mpirun")
+}
+
+/// `--mca` outranks the environment, so it could undo [`CHOICES`].
+fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
+    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
+    for setting in words.windows(3) {
+        let [flag, framework, asked] = setting else { continue };
+        let is_mca = flag.starts_with('-') && flag.ends_with("mca");
+        if let Some((_, allowed)) = CHOICES.iter().find(|(name, _)| is_mca && name == framework) {
+            ensure!(
+                asked.split(',').all(|one| allowed.split(',').any(|choice| choice == one)),
+                "`{flag} {framework} {asked}` could take messages past Toroid, which needs \
+                 `{allowed}`: leave it out, or run mpirun itself"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Where `make install` puts the BTL for the Open MPI on PATH.
+fn component_folder() -> Result<PathBuf> {
+    let output = Command::new("mpirun")
+        .arg("--version")
+        .output()
+        .context("cannot run mpirun: put Open MPI 4.1 or 5.0 on PATH")?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let line = text.lines().next().unwrap_or_default();
+    let Some((_, version)) = line.split_once("(Open MPI) ").or(line.split_once("(OpenRTE) "))
+    else {
+        bail!("the mpirun on PATH is not Open MPI's: it calls itself `{line}`");
+    };
+    let series = version.split('.').take(2).collect::<Vec<_>>().join(".");
+    let command = env::current_exe().context("cannot find where toroid is installed")?;
+    let prefix = command.ancestors().nth(2).context("toroid is not installed in a bin folder")?;
+    let folder = prefix.join(format!("lib/toroid/openmpi-{series}"));
+    ensure!(
+        folder.join("mca_btl_toroid.so").is_file(),
+        "the mpirun on PATH is Open MPI {version}, and {} has no BTL for it: run `make install` \
+         with that Open MPI on PATH, and use the toroid that it installs",
+        folder.display()
+    );
+    Ok(folder)
+}

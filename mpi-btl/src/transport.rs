@@ -1,0 +1,302 @@
+//! Opening and closing, sending and progress.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use toroid_rdma::{
+    Buffer, BufferId, Endpoint, Error, ErrorKind, EventKind, Permission, Rank, Result,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::ring::{Geometry, Inbox, Outbox};
+use crate::turn::Turns;
+use crate::{MAX_MESSAGE, Message};
+
+/// The most messages that one call of `progress` takes from one peer.
+const BATCH: usize = 32;
+
+/// Polling the endpoint takes several times as long as polling a ring. Unless that is all there is
+/// to wait for, it is done in one call of `progress` out of so many.
+const POLL_PERIOD: u32 = 8;
+
+/// The messages that may wait for room at one peer before it counts as congested.
+const BACKLOG: usize = 16;
+
+/// The caller's name for an operation that finishes later.
+pub type Ticket = NonZeroU64;
+
+/// What [`Transport::progress`] calls. Each may call the transport again.
+pub trait Upcalls {
+    /// A message has arrived. Those from one rank arrive in the order sent.
+    fn received(&self, sender: Rank, tag: u8, bytes: &[u8]);
+
+    /// A message that had to wait has left.
+    fn sent(&self, ticket: Ticket);
+
+    /// A put, get or atomic is complete at both ends.
+    fn completed(&self, ticket: Ticket);
+}
+
+/// How a transport is to work.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The longest message, which every rank must agree on. At most [`MAX_MESSAGE`].
+    pub max_message: usize,
+    /// Whether several threads may call it at once.
+    pub threaded: bool,
+}
+
+/// One rank's end of the BTL.
+pub struct Transport<U> {
+    // Declared first, so that the card stops before the outboxes' memory is freed.
+    pub(crate) endpoint: Endpoint,
+    receiving: Turns<Receiving>,
+    /// Registrations, and transfers with a ticket: while there are any, the endpoint has work.
+    pub(crate) engagements: AtomicUsize,
+    /// Whether `chores` lists anything, for use without its turn.
+    has_chores: AtomicBool,
+    chores: Turns<Chores>,
+    peers: Box<[Peer]>,
+    areas: Buffer,
+    geometry: Geometry,
+    upcalls: U,
+}
+
+#[derive(Default)]
+struct Receiving {
+    inboxes: Vec<Inbox>,
+    turns: u32,
+}
+
+#[derive(Default)]
+struct Chores {
+    /// Peers that have begun to send, and have no inbox yet.
+    callers: Vec<Rank>,
+    /// Peers with a backlog.
+    blocked: Vec<Rank>,
+}
+
+struct Peer {
+    areas: BufferId,
+    sending: Turns<Option<Box<Sending>>>,
+}
+
+struct Sending {
+    outbox: Outbox,
+    backlog: VecDeque<(Message<'static>, Ticket)>,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Introduction {
+    areas: BufferId,
+    max_message: u64,
+}
+
+impl<U: Upcalls> Transport<U> {
+    /// Joins the job, and waits for every rank to.
+    ///
+    /// # Safety
+    /// Unless `config.threaded`, threads do not call it at the same time.
+    pub unsafe fn open(config: Config, upcalls: U) -> Result<Transport<U>> {
+        let Config { max_message, threaded } = config;
+        if max_message > MAX_MESSAGE {
+            return Err(invalid(format_args!(
+                "a message of {max_message} bytes cannot be sent eagerly: keep \
+                 btl_toroid_eager_limit and btl_toroid_max_send_size to {MAX_MESSAGE}"
+            )));
+        }
+        let endpoint = Endpoint::init()?;
+        let geometry = Geometry::new(max_message, endpoint.size());
+        let areas = endpoint.alloc(geometry.area_bytes() * endpoint.size() as usize)?;
+        let own = Introduction {
+            areas: endpoint.register(&areas, Permission::ReadWrite)?,
+            max_message: max_message as u64,
+        };
+        let meet = |peer: Introduction| match peer.max_message {
+            theirs if theirs == own.max_message => {
+                // SAFETY: passed on from the caller.
+                Ok(Peer { areas: peer.areas, sending: unsafe { Turns::new(None, threaded) } })
+            }
+            theirs => Err(invalid(format_args!(
+                "rank {} sends up to {theirs} bytes eagerly, and this one {max_message}: give \
+                 every rank the same btl_toroid_eager_limit and btl_toroid_max_send_size",
+                peer.areas.owner()
+            ))),
+        };
+        let peers = endpoint.allgather(&own)?.into_iter().map(meet).collect::<Result<_>>()?;
+        // SAFETY: passed on from the caller.
+        let (receiving, chores) = unsafe {
+            (Turns::new(Receiving::default(), threaded), Turns::new(Chores::default(), threaded))
+        };
+        let has_chores = AtomicBool::new(false);
+        Ok(Transport {
+            engagements: AtomicUsize::new(0),
+            endpoint,
+            receiving,
+            has_chores,
+            chores,
+            peers,
+            areas,
+            geometry,
+            upcalls,
+        })
+    }
+
+    /// Waits for every rank to close. Messages that still wait for room are dropped.
+    pub fn close(self) -> Result<()> {
+        self.endpoint.finalize()
+    }
+
+    /// The endpoint that carries everything.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Sends a message, and returns whether it has left. One that finds no room is dropped if it has
+    /// no ticket, and otherwise leaves later, with a call of [`Upcalls::sent`].
+    ///
+    /// # Safety
+    /// The bytes of a message with a ticket stay valid until it has left.
+    #[inline(always)]
+    pub unsafe fn send(
+        &self,
+        rank: Rank,
+        message: Message<'_>,
+        ticket: Option<Ticket>,
+    ) -> Result<bool> {
+        let peer = &self.peers[rank.index()];
+        let mut turn = peer.sending.take();
+        let sending = match &mut *turn {
+            Some(sending) => sending,
+            vacant => vacant.insert(self.first_use(peer)?),
+        };
+        if sending.backlog.is_empty() && sending.outbox.send(&self.endpoint, message)? {
+            return Ok(true);
+        }
+        if let Some(ticket) = ticket {
+            // SAFETY: the caller vouches for its life.
+            let message = unsafe { std::mem::transmute::<Message<'_>, Message<'static>>(message) };
+            sending.backlog.push_back((message, ticket));
+            if sending.backlog.len() == 1 {
+                self.note(|chores| chores.blocked.push(rank));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether so many messages wait for `rank` that the caller should keep the next one until
+    /// [`Upcalls::sent`]. That bounds the memory that a flood takes.
+    pub fn is_congested(&self, rank: Rank) -> bool {
+        let sending = self.peers[rank.index()].sending.take();
+        sending.as_ref().is_some_and(|sending| sending.backlog.len() >= BACKLOG)
+    }
+
+    /// Makes the upcalls that are due, and returns how many.
+    #[inline(always)]
+    pub fn progress(&self) -> Result<usize> {
+        let mut upcalls = 0;
+        // An upcall that re-enters must not be given the message that it is handling.
+        if let Some(mut receiving) = self.receiving.try_take() {
+            for inbox in &mut receiving.inboxes {
+                let deliver = |sender, tag, bytes: &[u8]| self.upcalls.received(sender, tag, bytes);
+                let end = upcalls + BATCH;
+                while upcalls < end && inbox.receive(&self.endpoint, deliver)? {
+                    upcalls += 1;
+                }
+            }
+            receiving.turns = receiving.turns.wrapping_add(1);
+            let is_awaited = upcalls == 0 && self.engagements.load(Relaxed) > 0;
+            if !is_awaited && !receiving.turns.is_multiple_of(POLL_PERIOD) {
+                return Ok(upcalls);
+            }
+        }
+        upcalls += self.take_events()?;
+        if self.has_chores.load(Relaxed) {
+            upcalls += self.do_chores()?;
+        }
+        Ok(upcalls)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_events(&self) -> Result<usize> {
+        let mut completions = 0;
+        while let Some(event) = self.endpoint.poll_event()? {
+            let event = event.ok()?;
+            if event.kind == EventKind::Written {
+                self.note(|chores| chores.callers.push(event.peer));
+            } else if let Some(ticket) = Ticket::new(event.tag) {
+                self.engagements.fetch_sub(1, Relaxed);
+                self.upcalls.completed(ticket);
+                completions += 1;
+            }
+        }
+        Ok(completions)
+    }
+
+    #[cold]
+    fn first_use(&self, peer: &Peer) -> Result<Box<Sending>> {
+        let outbox = Outbox::new(&self.endpoint, self.geometry, self.areas.clone(), peer.areas)?;
+        Ok(Box::new(Sending { outbox, backlog: VecDeque::new() }))
+    }
+
+    #[cold]
+    fn note(&self, add: impl FnOnce(&mut Chores)) {
+        let mut chores = self.chores.take();
+        add(&mut chores);
+        self.has_chores.store(true, Relaxed);
+    }
+
+    #[inline(never)]
+    fn do_chores(&self) -> Result<usize> {
+        let mut chores = self.chores.take();
+        if let Some(mut receiving) = self.receiving.try_take() {
+            let open = |rank: Rank| {
+                Inbox::new(self.geometry, self.areas.clone(), self.peers[rank.index()].areas)
+            };
+            receiving.inboxes.extend(chores.callers.drain(..).map(open));
+        }
+        let mut blocked = std::mem::take(&mut chores.blocked);
+        self.has_chores.store(!chores.callers.is_empty(), Relaxed);
+        drop(chores);
+
+        // The upcalls come last, when the lists are whole again and no turn is held.
+        let (mut sent, mut still_blocked) = (Vec::new(), 0);
+        for index in 0..blocked.len() {
+            if let Some(sending) = &mut *self.peers[blocked[index].index()].sending.take()
+                && !sending.drain(&self.endpoint, &mut sent)?
+            {
+                blocked.swap(still_blocked, index);
+                still_blocked += 1;
+            }
+        }
+        blocked.truncate(still_blocked);
+        if !blocked.is_empty() {
+            self.note(|chores| {
+                blocked.append(&mut chores.blocked);
+                chores.blocked = blocked;
+            });
+        }
+        sent.iter().for_each(|ticket| self.upcalls.sent(*ticket));
+        Ok(sent.len())
+    }
+}
+
+impl Sending {
+    /// Sends what there is room for, and returns whether that was all.
+    fn drain(&mut self, endpoint: &Endpoint, sent: &mut Vec<Ticket>) -> Result<bool> {
+        while let Some(&(message, ticket)) = self.backlog.front()
+            && self.outbox.send(endpoint, message)?
+        {
+            self.backlog.pop_front();
+            sent.push(ticket);
+        }
+        Ok(self.backlog.is_empty())
+    }
+}
+
+pub(crate) fn invalid(message: std::fmt::Arguments<'_>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
