@@ -26,6 +26,9 @@ pub const BENCHMARK: Benchmark = Benchmark {
     measure,
 };
 
+/// Given an input and an output, it makes a collective fill the output with a byte.
+type Call<'a> = dyn Fn(&mut [u8], &mut [u8], u8) -> toroid_rdma::Result<()> + 'a;
+
 fn measure(trial: &Trial<'_>, len: usize) -> Result<Vec<f64>> {
     let world = trial.endpoint.world();
     let (size, each) = (world.size(), len.div_ceil(world.size() as usize));
@@ -50,18 +53,14 @@ fn measure(trial: &Trial<'_>, len: usize) -> Result<Vec<f64>> {
         (trial.allocate(each * size as usize)?, trial.allocate(each * size as usize)?);
     let (input, output) =
         (input.get_mut().expect("it is new"), output.get_mut().expect("it is new"));
-    let mut time =
-        |name: &str, call: &dyn Fn(&mut [u8], &mut [u8], u8) -> toroid_rdma::Result<()>| {
-            trial.time(|step| {
-                let due = step.number as u8;
-                call(input, output, due)?;
-                ensure!(
-                    output.iter().step_by(64).all(|&byte| byte == due),
-                    "{name} gave a wrong byte"
-                );
-                Ok(())
-            })
-        };
+    let mut time = |name: &str, call: &Call<'_>| {
+        trial.time(|step| {
+            let due = step.number as u8;
+            call(input, output, due)?;
+            ensure!(output.iter().step_by(64).all(|&byte| byte == due), "{name} gave a wrong byte");
+            Ok(())
+        })
+    };
     let broadcast = time("a broadcast", &|_, output, due| {
         if world.index() == 0 {
             output.fill(due);

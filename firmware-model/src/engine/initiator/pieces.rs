@@ -126,9 +126,10 @@ impl<H: Host, L: Link> Lane<H, L> {
             let fill = |payload: NonNull<u8>, len: u64| match refusal {
                 Some(status) => Err(status),
                 // SAFETY: the payload has room for `len` bytes, which end within the list.
-                None if at < list_len => Ok(unsafe {
-                    payload.as_ptr().copy_from(list[at as usize..].as_ptr(), len as usize)
-                }),
+                None if at < list_len => unsafe {
+                    payload.as_ptr().copy_from(list[at as usize..].as_ptr(), len as usize);
+                    Ok(())
+                },
                 // SAFETY: the payload has room for `len` bytes.
                 None => unsafe {
                     let own = (payload, &[Piece::new(0, len)][..]);
