@@ -145,6 +145,25 @@ typedef struct am_buf {
     uint64_t bits[2];
 } am_buf;
 
+// What pinning has cost a rank. All are 0 on a modelled card that pins nothing.
+typedef struct am_pin_counters {
+    // Transfers to memory that a peer pins on demand, which found it pinned.
+    uint64_t hits;
+    uint64_t misses;
+    // Requests to a peer to move a firehose.
+    uint64_t moves;
+    // Times that the local side of a transfer was still pinned.
+    uint64_t local_hits;
+    uint64_t local_misses;
+    // Idle pins undone to make room.
+    uint64_t evictions;
+    // Cached pins undone because their memory was unmapped or discarded.
+    uint64_t invalidations;
+    uint64_t pinned_bytes;
+    uint64_t peak_bytes;
+    uint64_t limit_bytes;
+} am_pin_counters;
+
 // One dimension of a strided transfer. Strides are in bytes.
 typedef struct am_stride {
     uint32_t count;
@@ -302,6 +321,9 @@ int am_register(struct am_endpoint *ep, void *addr, size_t len, uint32_t flags, 
 
 // Ends a registration, or withdraws an SBUF that no send has used.
 int am_unregister(struct am_endpoint *ep, struct am_buf buf);
+
+// Reads the counters of the budget that this endpoint shares with the rank's others.
+int am_read_pin_counters(const struct am_endpoint *ep, struct am_pin_counters *counters);
 
 // Writes `len` bytes at `offset` in a PBUF. Puts to one peer land, and raise their events, in the
 // order posted.

@@ -118,3 +118,50 @@ pub unsafe extern "C" fn am_unregister(ep: *mut am_endpoint, buf: am_buf) -> c_i
     // SAFETY: the caller's handle.
     unsafe { with(ep, |endpoint| endpoint.unregister(buf.into())) }
 }
+
+/// What pinning has cost a rank. All are 0 on a modelled card that pins nothing.
+#[repr(C)]
+pub struct am_pin_counters {
+    /// Transfers to memory that a peer pins on demand, which found it pinned.
+    pub hits: u64,
+    pub misses: u64,
+    /// Requests to a peer to move a firehose.
+    pub moves: u64,
+    /// Times that the local side of a transfer was still pinned.
+    pub local_hits: u64,
+    pub local_misses: u64,
+    /// Idle pins undone to make room.
+    pub evictions: u64,
+    /// Cached pins undone because their memory was unmapped or discarded.
+    pub invalidations: u64,
+    pub pinned_bytes: u64,
+    pub peak_bytes: u64,
+    pub limit_bytes: u64,
+}
+
+/// Reads the counters of the budget that this endpoint shares with the rank's others.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn am_read_pin_counters(
+    ep: *const am_endpoint,
+    counters: *mut am_pin_counters,
+) -> c_int {
+    // SAFETY: the caller's handle, and its room for the counters.
+    unsafe {
+        with(ep, |endpoint| {
+            let report = endpoint.pin_report().unwrap_or_default();
+            required(counters, "counters")?.write(am_pin_counters {
+                hits: report.hits,
+                misses: report.misses,
+                moves: report.moves,
+                local_hits: report.local_hits,
+                local_misses: report.local_misses,
+                evictions: report.evictions,
+                invalidations: report.invalidations,
+                pinned_bytes: report.pinned_bytes,
+                peak_bytes: report.peak_bytes,
+                limit_bytes: report.limit_bytes,
+            });
+            Ok(())
+        })
+    }
+}

@@ -27,6 +27,11 @@ codes! {
 }
 
 impl BufferKind {
+    /// What the card must be able to do to the memory of such a buffer.
+    pub fn access(self) -> Access {
+        if self == BufferKind::ReadOnly { Access::Read } else { Access::Write }
+    }
+
     /// Whether a peer may touch `len` bytes at `offset` in a buffer of this kind and `size`.
     #[inline(always)]
     pub fn admits(self, size: u64, offset: u64, len: u64, access: Access) -> Result<(), Status> {

@@ -37,12 +37,27 @@ codes! {
         /// Command: remove `key` from the table. It retires when no access to the buffer is under
         /// way and none can begin. A key that is not there is no error.
         Revoke = 10,
-        /// Command, with feature `paging`: forget cached page list entries of buffer `key` that
-        /// cover `data[1]` bytes at `offset`. It retires when no access through them is under way.
+        /// Command, with feature `paging`: remove the extents of paged buffer `key` that overlap
+        /// `data[1]` bytes at `offset`. It retires when no access through them is under way.
         Invalidate = 11,
         /// Command: the peer is dead. Its descriptors, now and later, retire with `PeerDead`.
         /// A context that abandons itself is leaving, and gives its peers `PeerDead` for `Stale`.
         Abandon = 12,
+        /// Command, with feature `paging`: local memory becomes the extent at `offset` in paged
+        /// buffer `key`. It first does what `Invalidate` would.
+        Map = 13,
+    }
+}
+
+codes! {
+    /// How much of a transfer a descriptor is. See "Transfers in parts".
+    Part else Whole {
+        /// All of it.
+        Whole = 0,
+        /// Some of its bytes.
+        Segment = 1,
+        /// None of its bytes: it is checked, and raises events, as the whole would.
+        End = 2,
     }
 }
 
@@ -51,6 +66,12 @@ impl Opcode {
     #[inline(always)]
     pub const fn fetches(self) -> bool {
         matches!(self, Opcode::Get | Opcode::Atomic | Opcode::GetPieces)
+    }
+
+    /// Whether it gathers and scatters by lists.
+    #[inline(always)]
+    pub const fn is_listed(self) -> bool {
+        matches!(self, Opcode::PutPieces | Opcode::GetPieces)
     }
 
     /// Whether it retires in `commands_retired` instead of a peer's entry.
@@ -81,8 +102,7 @@ word! {
         mark: bool = 1,
         /// For `Expose`: a `BufferKind`.
         buffer_kind: BufferKind = 2,
-        /// For `Expose`, with feature `paging`: `data[0]` is the address of a page list, and
-        /// `offset` is where the buffer starts in its first page.
+        /// For `Expose`, with feature `paging`: the buffer is paged, and `data[0]` is ignored.
         paged: bool = 1,
         /// For `Atomic`: an `AtomicOp`.
         atomic: AtomicOp = 3,
@@ -90,8 +110,8 @@ word! {
         op: Op = 3,
         /// For `Combine`: a `Scalar`.
         scalar: Scalar = 3,
-        /// Zero.
-        __: u8 = 2,
+        /// For a transfer, with feature `paging`: a `Part`.
+        part: Part = 2,
         /// An index into the peer table.
         peer: u32 = 32,
     }

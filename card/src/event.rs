@@ -19,7 +19,7 @@ codes! {
         NoBuffer = 5,
         /// The bus refused an access to host memory, at either end.
         Fault = 6,
-        /// A page list has no entry for part of the range.
+        /// No one extent of a paged buffer holds the whole range.
         NotPresent = 7,
         /// The host abandoned the peer, or its context is gone.
         PeerDead = 8,
@@ -53,7 +53,8 @@ codes! {
         Received = 4,
         /// A peer's `Message`.
         Message = 5,
-        /// A peer that answered a send with `NoBuffer` has exposed a `Receive` buffer.
+        /// A peer that answered a send with `NoBuffer` has exposed a `Receive` buffer. If `key`
+        /// is not zero, it has set that one aside, which has `length` bytes.
         Ready = 6,
         /// The `Combine` with this `key` has ended. Its result is the four words from `offset`.
         Combined = 7,
@@ -78,8 +79,10 @@ word! {
         mark: bool = 1,
         /// For `Completed` and `Received`: the descriptor's `notify`.
         notify: bool = 1,
+        /// For `Completed`: the descriptor was a `Segment`.
+        segment: bool = 1,
         /// Zero.
-        __: u16 = 10,
+        __: u16 = 9,
         /// The other end's index in the peer table.
         peer: u32 = 32,
     }

@@ -20,8 +20,6 @@ constants! {
     POLLABLE_BYTES: u64 = 2048;
     /// The most payload bytes in a packet on a torus link.
     MAX_PAYLOAD: usize = 4096;
-    /// The bytes that one entry of a paged buffer's page list covers.
-    MMU_PAGE_BYTES: u64 = 1 << 16;
 }
 
 layout! {

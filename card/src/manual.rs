@@ -27,6 +27,7 @@ const TABLES: &[Table] = &[
     descriptor::Descriptor::TABLE,
     descriptor::DescriptorControl::TABLE,
     descriptor::Opcode::TABLE,
+    descriptor::Part::TABLE,
     atomic::AtomicOp::TABLE,
     combine::CONSTANTS,
     combine::CombineStep::TABLE,

@@ -48,11 +48,14 @@ codes! {
         Done = 9,
         /// Reply: bytes for request number `key`. It vouches for earlier ones as `Done` does.
         Data = 10,
-        /// Reply: raises `Ready`.
+        /// Reply: raises `Ready`, with this `key` and a length of `data[0]`.
         Ready = 11,
         /// Request: an inline value for the collective block, with the `key` and `tag` of its
         /// `Combine`. It may come between the packets of a transfer.
         Combine = 12,
+        /// Request, numbered: an `End` of `data[0]` bytes, with its `Opcode` in `data[1]` and its
+        /// `Status` in `data[2]`.
+        End = 13,
         /// Request, numbered: a remote list of `data[2]` pieces, then the bytes of a put. If `data[3]`
         /// is 1 it is a get, and is answered like one. `data[1]` counts from the start of the list.
         Pieces = 15,

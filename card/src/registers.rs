@@ -126,7 +126,7 @@ word! {
         atomics: bool = 1,
         /// Feature: the `PutPieces` and `GetPieces` descriptors.
         pieces: bool = 1,
-        /// Feature: paged buffers and the `Invalidate` command.
+        /// Feature: paged buffers, and transfers in parts.
         paging: bool = 1,
         /// Feature: the `Combine` command.
         collectives: bool = 1,

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use toroid_rdma::launch::{Binding, Launch};
-use toroid_rdma::{Fabric, FaultSpec, Layout, Settings, Torus, settings};
+use toroid_rdma::{Fabric, FaultSpec, Layout, PinCost, Settings, Torus, settings};
 
 /// How many ranks there are, and where.
 #[derive(clap::Args, Clone)]
@@ -56,6 +56,12 @@ pub struct Machine {
     fabric: Option<Fabric>,
     #[command(flatten)]
     injection: Injection,
+    /// The most memory that each rank may pin, such as 1MiB [default: what the system allows]
+    #[arg(long, value_name = "SIZE", env = settings::PIN_LIMIT)]
+    pin_limit: Option<settings::Bytes>,
+    /// The time that a modelled card takes to pin a page and to unpin a range, such as 40us,6ms
+    #[arg(long, value_name = "PIN,UNPIN", env = settings::PIN_COST)]
+    pin_cost: Option<PinCost>,
     /// Whether each rank is tied to its share of the CPUs
     #[arg(long, value_name = "auto|none", env = settings::BIND, default_value = "auto")]
     bind: Binding,
@@ -79,6 +85,7 @@ impl Machine {
         let mut settings = Settings::new(layout);
         settings.fabric = self.fabric.map_or_else(Fabric::detect, Ok)?;
         (settings.faults, settings.seed) = (self.injection.faults.clone(), self.injection.seed);
+        (settings.pin_limit, settings.pin_cost) = (self.pin_limit, self.pin_cost);
         settings.check()?;
         Ok(settings)
     }

@@ -13,3 +13,4 @@ pub mod vfio;
 pub use card::{Card, LinkReport};
 pub use context::{Context, ContextReport, Membership, PeerAddress, Queue};
 pub use error::DriverError;
+pub use memory::context_bytes;

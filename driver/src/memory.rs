@@ -27,11 +27,16 @@ pub(crate) fn peer_retired(peer: u32) -> usize {
     PEER_TABLE + peer as usize * size_of::<PeerEntry>() + offset_of!(PeerEntry, retired)
 }
 
+/// The memory that a context with so many peers keeps mapped: its rings and its tables.
+pub fn context_bytes(peers: usize) -> usize {
+    PEER_TABLE + peers * size_of::<PeerEntry>()
+}
+
 pub(crate) struct ContextMemory(MmapRaw);
 
 impl ContextMemory {
     pub fn new(peers: &[PeerAddress]) -> Result<ContextMemory, BusError> {
-        let mut memory = MmapMut::map_anon(PEER_TABLE + peers.len() * size_of::<PeerEntry>())
+        let mut memory = MmapMut::map_anon(context_bytes(peers.len()))
             .map_err(BusError::during("allocate a context's rings"))?;
         // After a fork, copy-on-write would leave the card with the child's pages.
         memory.advise(Advice::DontFork).map_err(BusError::during("keep the rings out of forks"))?;

@@ -39,6 +39,7 @@ impl CardRegisters {
                 .with_contexts(self.contexts)
                 .with_buffers(MAX_BUFFERS)
                 .with_atomics(true)
+                .with_paging(true)
                 .with_collectives(true)
                 .with_pieces(true)
                 .with_modelled(true)

@@ -131,6 +131,7 @@ impl Event {
             ErrorKind::Invalid => "; the word's address must be a multiple of its size",
             ErrorKind::Stale => "; exchange ids again after registering",
             ErrorKind::Access => "; register it for writing",
+            ErrorKind::NoMemory => "; if memory could not be pinned, raise `ulimit -l`",
             ErrorKind::Truncated => "; post a larger one",
             ErrorKind::Busy => "; the peer must read its events before it blocks",
             _ => "",

@@ -15,7 +15,7 @@ use toroid_card::{Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
 use toroid_driver::Card;
 use toroid_driver::vfio::VfioContext;
 use toroid_firmware_model::direct::{DirectBus, DirectWire};
-use toroid_firmware_model::process::{FileAddress, ModelContext, Signals};
+use toroid_firmware_model::process::{FileAddress, ModelContext, PinCost, Signals};
 use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -156,6 +156,15 @@ impl AnyBus {
 }
 
 impl AnyContext {
+    /// Has a model pay for pinning. A card pays anyway.
+    pub fn set_pin_cost(&mut self, cost: PinCost) {
+        match self {
+            AnyContext::Direct(context) => context.set_pin_cost(cost),
+            AnyContext::Routed(context) => context.set_pin_cost(cost),
+            AnyContext::Vfio(_) => {}
+        }
+    }
+
     /// What the peers' models need to reach this context. It is as long on every rank.
     pub fn plug(&mut self) -> Vec<u8> {
         match self {

@@ -9,7 +9,7 @@ use toroid_firmware_model::routed::MAX_STATIONS;
 use toroid_firmware_model::router::{FaultSpec, Faults};
 
 use crate::error::error;
-use crate::{Fabric, Layout, Result};
+use crate::{Fabric, Layout, PinCost, Result};
 
 /// What moves the bytes: a [`Fabric`], by name.
 pub const FABRIC: &str = "TOROID_FABRIC";
@@ -21,6 +21,10 @@ pub const RANKS_PER_NODE: &str = "TOROID_RANKS_PER_NODE";
 pub const FAULTS: &str = "TOROID_FAULTS";
 /// The seed of the injected faults.
 pub const SEED: &str = "TOROID_SEED";
+/// The most memory that a rank may pin, such as `1MiB`.
+pub const PIN_LIMIT: &str = "TOROID_PIN_LIMIT";
+/// What a modelled card pays to pin and unpin: a [`PinCost`].
+pub const PIN_COST: &str = "TOROID_PIN_COST";
 /// The vendor and device id of a card, such as `1234:70d1`.
 pub const PCI_ID: &str = "TOROID_PCI_ID";
 /// The PCI addresses of this host's cards, in the order of their nodes, with commas between.
@@ -48,12 +52,36 @@ pub struct Settings {
     pub faults: Vec<FaultSpec>,
     /// Decides which frames the faults hit.
     pub seed: u64,
+    /// The most that each rank may pin, if that is less than the system allows.
+    pub pin_limit: Option<Bytes>,
+    /// What a modelled card pays for pinning, if not nothing.
+    pub pin_cost: Option<PinCost>,
+}
+
+/// An amount of memory, written as `65536`, `64K` or `1MiB`. A K is 1024.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bytes(pub u64);
+
+impl FromStr for Bytes {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Bytes> {
+        let size = parse_size::Config::new().with_binary().parse_size(text.trim());
+        size.map(Bytes).map_err(|_| error!(Invalid, "`{text}` is not a size, such as 64K or 1MiB"))
+    }
 }
 
 impl Settings {
     /// The defaults, for a job of this layout.
     pub fn new(layout: impl Into<Layout>) -> Settings {
-        Settings { layout: layout.into(), fabric: Fabric::default(), faults: Vec::new(), seed: 0 }
+        Settings {
+            layout: layout.into(),
+            fabric: Fabric::default(),
+            faults: Vec::new(),
+            seed: 0,
+            pin_limit: None,
+            pin_cost: None,
+        }
     }
 
     /// The settings that this process's environment gives.
@@ -69,6 +97,8 @@ impl Settings {
                 .collect::<Result<_, _>>()
                 .map_err(|cause| error!(Invalid, "{FAULTS}: {cause}"))?,
             seed: variable(SEED)?.unwrap_or(0),
+            pin_limit: variable(PIN_LIMIT)?,
+            pin_cost: variable(PIN_COST)?,
         })
     }
 
@@ -79,6 +109,10 @@ impl Settings {
             _ if fabric == Fabric::Routed && ranks > MAX_STATIONS.into() => Err(error!(
                 Invalid,
                 "a routed card serves at most {MAX_STATIONS} ranks, not {ranks}"
+            )),
+            _ if fabric == Fabric::Vfio && self.pin_cost.is_some() => Err(error!(
+                Invalid,
+                "a card pays its own cost of pinning: unset {PIN_COST}, or use --fabric direct"
             )),
             Some(fault) if fabric != Fabric::Routed => Err(error!(
                 Invalid,
@@ -101,6 +135,8 @@ impl Settings {
             (RANKS_PER_NODE, self.layout.ranks_per_node().to_string()),
             (FAULTS, self.faults.iter().map(FaultSpec::to_string).collect::<Vec<_>>().join(";")),
             (SEED, self.seed.to_string()),
+            (PIN_LIMIT, self.pin_limit.map_or_else(String::new, |limit| limit.0.to_string())),
+            (PIN_COST, self.pin_cost.map_or_else(String::new, |cost| cost.to_string())),
         ]
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use toroid_rdma::settings::Bytes;
 use toroid_rdma::{Fabric, Settings};
 
 use crate::case::{Case, Start};
@@ -9,7 +10,7 @@ use crate::case::{Case, Start};
 /// Names the targets to run, with commas between.
 const TARGETS: &str = "TOROID_TEST_TARGETS";
 
-pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, VFIO];
+pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, LIMITED, VFIO];
 
 const DIRECT: Target = Target {
     name: "direct",
@@ -40,6 +41,16 @@ const DAMAGED: Target = Target {
     },
     max_bytes: 0,
     counted: false,
+    ..ROUTED
+};
+
+/// Nearly every buffer is paged, and every long transfer goes in parts.
+const LIMITED: Target = Target {
+    name: "limited",
+    configure: |settings| {
+        (settings.fabric, settings.pin_limit) = (Fabric::Direct, Some(Bytes(1 << 20)))
+    },
+    max_bytes: 0,
     ..ROUTED
 };
 

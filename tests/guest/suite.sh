@@ -44,7 +44,16 @@ as_user toroid bench pingpong --fabric vfio --sizes 8,4K,1M
 as_user toroid bench register -n 1 --time 20ms
 
 as_user cards
-as_user TOROID_TEST_TARGETS=vfio conformance --test-threads 1
+as_user TOROID_TEST_TARGETS=vfio conformance --test-threads 1 --skip r7_more_buffers
+
+trial='TOROID_TEST_TARGETS=vfio conformance --test-threads 1'
+says 101 'stale bytes arrived' as_user TOROID_TEST_BLIND_WATCHER=1 $trial r1_new_bytes
+says 0 'ok. [1-9]' as_user "ulimit -l 64; $trial unowned_memory_and_constants"
+says 1 'may pin 16 KiB, and needs .* KiB.*ulimit -l' as_user "ulimit -l 16; $ping"
+entries=/sys/module/vfio_iommu_type1/parameters/dma_entry_limit
+echo 256 >$entries
+says 0 'ok. 1 passed' as_user $trial r7_more_buffers
+echo 65535 >$entries
 
 group=/dev/vfio/$(basename "$(readlink /sys/bus/pci/devices/$first/iommu_group)")
 says 1 "another process is using card $first" toroid card unbind $first 3<"$group"

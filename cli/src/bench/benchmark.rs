@@ -37,6 +37,10 @@ pub enum Scale {
     Edge,
     /// Sites of the whole lattice. There is one size, which `--lattice` gives.
     Sites,
+    /// Bytes that messages are spread over.
+    WorkingSet,
+    /// Entries in a table.
+    Entries,
 }
 
 pub struct Column {

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use toroid_lqcd::wilson::Partition;
 use toroid_rdma::launch::{Keeper, Launch, Notice};
-use toroid_rdma::{Rank, Torus};
+use toroid_rdma::{Layout, Rank, Torus};
 
 use crate::job::{Machine, Shape};
 use benchmark::{Benchmark, Scale};
@@ -89,21 +89,32 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 impl Args {
     fn jobs(&self) -> Result<Vec<Job>> {
-        let chosen: Vec<_> = match &self.benchmarks[..] {
+        let mut chosen: Vec<_> = match &self.benchmarks[..] {
             [] => loops::ALL.iter().copied().filter(|known| known.by_default).collect(),
             names => names.iter().map(|name| loops::named(name)).collect::<Result<_>>()?,
         };
+        // Their sizes mean other things than the registers' do, and they need a peer.
+        if chosen.iter().any(|benchmark| benchmark.name == "register")
+            && self.sizes.is_none()
+            && self.layout()?.size() > 1
+        {
+            chosen.extend(loops::pinning::ALL);
+        }
         for scale in [Scale::Bytes, Scale::Edge, Scale::Sites] {
             let (flag, given) = self.sizes_on(scale);
-            let is_used = chosen.iter().any(|benchmark| benchmark.scale == scale);
+            let is_used = chosen.iter().any(|benchmark| self.sizes_on(benchmark.scale).0 == flag);
             ensure!(is_used || given.is_none(), "{} does not take {flag}", chosen[0].name);
         }
         chosen.into_iter().map(|benchmark| self.job(benchmark)).collect()
     }
 
+    fn layout(&self) -> Result<Layout> {
+        self.shape.layout_or(Torus::new([2, 1, 1])?)
+    }
+
     fn sizes_on(&self, scale: Scale) -> (&str, Option<Sizes>) {
         match scale {
-            Scale::Bytes => ("--sizes", self.sizes.clone()),
+            Scale::Bytes | Scale::WorkingSet | Scale::Entries => ("--sizes", self.sizes.clone()),
             Scale::Edge => ("--edges", self.edges.clone()),
             Scale::Sites => ("--lattice", self.lattice.map(Lattice::sites)),
         }
@@ -115,7 +126,7 @@ impl Args {
         let Sizes(sizes) = given.map_or_else(|| benchmark.sizes.parse(), Ok)?;
         let last = sizes[sizes.len() - 1];
         ensure!(last <= largest, "{name} takes {flag} up to {largest}, and {last} is more");
-        let layout = self.shape.layout_or(Torus::new([2, 1, 1])?)?;
+        let layout = self.layout()?;
         ensure!(layout.size() >= fewest_ranks, "{name} needs at least {fewest_ranks} ranks");
 
         let Lattice(lattice) = self.lattice.unwrap_or(Lattice([8, 8, 8, 16]));
@@ -126,6 +137,7 @@ impl Args {
 
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let mut launch = self.machine.launch(layout, program)?;
+        loops::pinning::configure(benchmark, &mut launch.settings);
         let (memory, time, seed) = (self.memory, self.time, launch.settings.seed);
         let plan = Plan { name: name.into(), sizes, memory, time, lattice, seed };
         launch.args = vec!["bench".into(), "--plan".into(), serde_json::to_string(&plan)?.into()];

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
+use toroid_rdma::settings::Bytes;
 
 /// At least one size, none of them zero, in rising order.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,8 +49,11 @@ impl FromStr for Lattice {
 }
 
 fn size(text: &str) -> Result<usize> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
-    let size = size.ok().and_then(|size| usize::try_from(size).ok()).filter(|size| *size > 0);
+    let size = text
+        .parse()
+        .ok()
+        .and_then(|Bytes(size)| usize::try_from(size).ok())
+        .filter(|size| *size > 0);
     size.with_context(|| format!("`{text}` is not a size: write a positive number such as 8 or 4K"))
 }
 

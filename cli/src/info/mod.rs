@@ -3,6 +3,7 @@
 mod jobs;
 mod models;
 mod pci;
+mod pins;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -84,6 +85,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let mut cards = models::of_running_jobs();
     let functions = pci::functions()?;
+    let pins = pins::of_running_jobs();
     if cards.is_empty() && functions.is_empty() {
         cards.push(models::of_a_new_job()?);
         if !args.json {
@@ -91,7 +93,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
     }
     if args.json {
-        writeln!(out, "{:#}", json!({ "cards": cards, "pci_cards": functions }))?;
+        writeln!(out, "{:#}", json!({ "cards": cards, "pci_cards": functions, "pins": pins }))?;
     } else {
         let mut gaps = std::iter::once("").chain(std::iter::repeat("\n"));
         for (function, gap) in functions.iter().zip(&mut gaps) {
@@ -102,6 +104,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
             write!(out, "{gap}")?;
             card.print(&mut out)?;
         }
+        pins::print(&mut out, &pins)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -83,7 +83,7 @@ fn the_doctor_passes_a_host_with_no_card_and_gives_each_note_a_cure() {
 
 #[test]
 fn register_accesses_are_timed_in_whole_registers() {
-    let table = outcome(&mut cardless("bench register --time 2ms")).success();
+    let table = outcome(&mut cardless("bench register -n 1 --time 2ms")).success();
     let sizes: Vec<_> =
         table.lines().filter_map(|line| line.split(' ').next()?.parse::<u32>().ok()).collect();
     assert!(sizes == [8, 16, 32, 64] && table.contains("on modelled cards"), "{table}");

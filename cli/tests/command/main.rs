@@ -5,6 +5,7 @@ mod card;
 mod endings;
 mod hardship;
 mod info;
+mod pinning;
 mod run;
 mod signals;
 mod support;

@@ -5,16 +5,24 @@ use std::collections::VecDeque;
 use toroid_card::host::MAX_BUFFERS;
 use toroid_card::{Access, BufferKey, BufferKind, Iova, Status};
 
+use super::mmu::Mmu;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Buffer {
     pub key: BufferKey,
     pub kind: BufferKind,
+    pub paged: bool,
     pub address: Iova,
     pub len: u64,
 }
 
-const VACANT: Buffer =
-    Buffer { key: BufferKey::new(), kind: BufferKind::Invalid, address: Iova(0), len: 0 };
+const VACANT: Buffer = Buffer {
+    key: BufferKey::new(),
+    kind: BufferKind::Invalid,
+    paged: false,
+    address: Iova(0),
+    len: 0,
+};
 
 #[derive(Default)]
 pub(super) struct Buffers {
@@ -26,6 +34,7 @@ pub(super) struct Buffers {
     pub waiters: VecDeque<u32>,
     /// The context has abandoned itself.
     pub leaving: bool,
+    pub mmu: Mmu,
 }
 
 impl Buffers {
@@ -51,6 +60,9 @@ impl Buffers {
     pub fn remove(&mut self, key: BufferKey) -> Option<Buffer> {
         let buffer = *self.get(key)?;
         self.slots[key.slot() as usize] = VACANT;
+        if buffer.paged {
+            self.mmu.invalidate(key, 0..u64::MAX);
+        }
         Some(buffer)
     }
 
@@ -85,8 +97,29 @@ impl Buffers {
         len: u64,
         access: Access,
     ) -> Result<Iova, Status> {
+        self.address(self.admit(key, offset, len, access)?, offset, len)
+    }
+
+    /// The buffer, if it admits a transfer.
+    #[inline(always)]
+    pub fn admit(
+        &self,
+        key: BufferKey,
+        offset: u64,
+        len: u64,
+        access: Access,
+    ) -> Result<&Buffer, Status> {
         let buffer = self.get(key).ok_or_else(|| self.missing())?;
-        buffer.kind.admits(buffer.len, offset, len, access)?;
+        buffer.kind.admits(buffer.len, offset, len, access).map(|()| buffer)
+    }
+
+    /// The bus address of bytes that are within a buffer.
+    #[inline(always)]
+    pub fn address(&self, buffer: &Buffer, offset: u64, len: u64) -> Result<Iova, Status> {
+        if buffer.paged {
+            std::hint::cold_path();
+            return self.mmu.translate(buffer.key, offset, len);
+        }
         Ok(buffer.address.offset(offset))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use toroid_card::{Access, BufferKind, Descriptor, Opcode, Status};
+use toroid_card::{BufferKind, Descriptor, Iova, Opcode, Status};
 
 use super::buffers::Buffer;
 use super::report::Retired;
@@ -51,6 +51,9 @@ impl<H: Host, W: Wire> Running<H, W> {
             Opcode::Combine => {
                 pending.status = self.combine(host, wire, &descriptor).err().unwrap_or(Status::Ok);
             }
+            Opcode::Map | Opcode::Invalidate => {
+                pending.status = self.change_extents(host, &descriptor).err().unwrap_or(Status::Ok);
+            }
             Opcode::Abandon if descriptor.control.peer() == self.own_index => {
                 self.shared.buffers.leaving = true;
                 wire.leave();
@@ -97,17 +100,35 @@ impl<H: Host, W: Wire> Running<H, W> {
     fn expose(&mut self, host: &H, wire: &mut W, descriptor: &Descriptor) -> Result<(), Status> {
         let control = descriptor.control;
         let (key, kind) = (descriptor.key, control.buffer_kind());
-        let (address, len) = (descriptor.address(), descriptor.length());
-        if control.paged() || control.inline() {
+        let (paged, len) = (control.paged(), descriptor.length());
+        let address = if paged { Iova(0) } else { descriptor.address() };
+        if control.inline() {
             return Err(Status::Unsupported);
         }
-        let access = if kind == BufferKind::ReadOnly { Access::Read } else { Access::Write };
-        host.check(address, len, access)?;
-        self.shared.buffers.insert(Buffer { key, kind, address, len })?;
+        host.check(address, if paged { 0 } else { len }, kind.access())?;
+        self.shared.buffers.insert(Buffer { key, kind, paged, address, len })?;
         if kind == BufferKind::Receive {
             self.wake_waiter(host);
         } else {
             wire.publish(key, kind, len, host.backing(address));
+        }
+        Ok(())
+    }
+
+    /// A buffer that a send has just used up is no error.
+    fn change_extents(&mut self, host: &H, d: &Descriptor) -> Result<(), Status> {
+        let buffers = &mut self.shared.buffers;
+        let Some(&Buffer { key, kind, paged, len, .. }) = buffers.get(d.key) else { return Ok(()) };
+        if !paged || d.control.inline() || d.length() == 0 {
+            return Err(Status::Unsupported);
+        }
+        let end =
+            d.offset.checked_add(d.length()).filter(|end| *end <= len).ok_or(Status::Bounds)?;
+        if d.control.opcode() == Opcode::Map {
+            host.check(d.address(), d.length(), kind.access())?;
+            buffers.mmu.map(key, d.offset..end, d.address());
+        } else {
+            buffers.mmu.invalidate(key, d.offset..end);
         }
         Ok(())
     }

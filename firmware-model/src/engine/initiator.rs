@@ -2,10 +2,12 @@
 
 mod atomic;
 mod in_place;
+mod parts;
 mod pieces;
 
 use std::collections::VecDeque;
 
+use toroid_card::descriptor::Part;
 use toroid_card::event::EventControl;
 use toroid_card::host::{ORIGIN, PEER_WINDOW, is_pollable};
 use toroid_card::packet::PacketControl;
@@ -121,7 +123,7 @@ impl<H: Host, L: Link> Lane<H, L> {
     /// if not, it must be submitted.
     #[inline(always)]
     pub fn try_put(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
-        d.control == d.control.with_opcode(Opcode::Put)
+        d.control == d.control.with_opcode(Opcode::Put).with_part(Part::Whole)
             && self.broken.is_none()
             && !self.outgoing.is_transmitting()
             && self.transmit_put(host, shared, d)
@@ -190,6 +192,7 @@ impl<H: Host, L: Link> Lane<H, L> {
     fn transmit(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
         let status = match d.control.opcode() {
             _ if let Some(status) = self.broken => status,
+            _ if d.control.part() == Part::End => return self.transmit_end(d),
             Opcode::Put => return self.transmit_put(host, shared, d),
             Opcode::Send => return self.send_bytes(host, shared, d, PacketKind::Send),
             Opcode::PutPieces | Opcode::GetPieces => return self.transmit_pieces(host, shared, d),
@@ -432,7 +435,8 @@ impl<H: Host, L: Link> Lane<H, L> {
             let number = reply.key.into_bits();
             if reply.control.kind() == PacketKind::Ready {
                 let control = EventControl::new().with_kind(EventKind::Ready).with_peer(self.peer);
-                shared.events.raise(host, Event { control, ..Event::default() });
+                let (key, length) = (reply.key, reply.total());
+                shared.events.raise(host, Event { control, key, length, ..Event::default() });
             } else if !reached(self.outgoing.answered, number)
                 && reached(self.outgoing.sent.wrapping_add(1), number)
             {
@@ -459,7 +463,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             return;
         };
         let d = flight.summary.restore();
-        if d.control.opcode() == Opcode::GetPieces {
+        if d.control.opcode() == Opcode::GetPieces && d.control.part() != Part::End {
             status = outgoing.lists.take_reply(host, &d, reply, payload);
         } else if reply.control.kind() == PacketKind::Data
             && d.control.opcode().fetches()

@@ -6,6 +6,7 @@ mod commands;
 mod fifo;
 mod initiator;
 mod lane;
+mod mmu;
 mod pieces;
 mod report;
 mod running;

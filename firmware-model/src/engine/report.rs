@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use toroid_card::descriptor::DescriptorControl;
+use toroid_card::descriptor::{DescriptorControl, Part};
 use toroid_card::event::EventControl;
 use toroid_card::host::ORIGIN;
 use toroid_card::registers::Vector;
@@ -112,6 +112,7 @@ impl<H: Host> Retired<H> {
                     .with_status(status)
                     .with_opcode(control.opcode())
                     .with_mark(control.mark())
+                    .with_segment(control.part() == Part::Segment)
                     .with_notify(control.notify())
                     .with_peer(control.peer()),
                 key: descriptor.key,

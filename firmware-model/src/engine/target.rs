@@ -1,6 +1,7 @@
 //! The target's half of a lane: requests touch buffers and raise events, and are answered in order.
 
 mod atomic;
+mod parts;
 mod pieces;
 
 use std::collections::VecDeque;
@@ -29,6 +30,8 @@ pub(super) struct Incoming {
     discarding: bool,
     /// The buffer that the send now arriving has taken.
     filling: Option<BufferKey>,
+    /// The buffer that is set aside for a send in parts.
+    lent: Option<BufferKey>,
     /// A send found no buffer, and later ones must not overtake it.
     refusing_sends: bool,
     replies: VecDeque<Reply>,
@@ -41,6 +44,7 @@ impl Incoming {
             received: ORIGIN,
             discarding: false,
             filling: None,
+            lent: None,
             refusing_sends: false,
             replies: VecDeque::new(),
             listed: Default::default(),
@@ -48,7 +52,7 @@ impl Incoming {
     }
 
     pub fn is_congested(&self) -> bool {
-        !self.replies.is_empty() || self.filling.is_some()
+        !self.replies.is_empty() || self.filling.is_some() || self.lent.is_some()
     }
 }
 
@@ -159,6 +163,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             }
             PacketKind::Combine => self.serve_combine(host, shared, &packet),
             PacketKind::Pieces => self.serve_pieces(host, shared, &packet, payload),
+            PacketKind::End => self.serve_end(host, shared, &packet),
             PacketKind::Atomic => self.serve_atomic(host, shared, &packet),
             _ => {}
         }
@@ -203,11 +208,17 @@ impl<H: Host, L: Link> Lane<H, L> {
         packet: &Packet,
         payload: NonNull<u8>,
     ) -> Result<(), Status> {
+        if self.incoming.lent == Some(packet.key) {
+            return self.take_part_of_send(host, shared, packet, payload);
+        }
         let key = match self.incoming.filling.take() {
             Some(key) => key,
             None => self.admit(packet).and_then(|()| self.claim_buffer(shared, packet))?,
         };
         let buffer = *shared.buffers.get(key).ok_or_else(|| shared.buffers.missing())?;
+        if buffer.paged {
+            return Err(self.lend_buffer(host, shared, key));
+        }
         let length = packet.total().min(buffer.len);
         let stored = self
             .admit(packet)
@@ -217,6 +228,18 @@ impl<H: Host, L: Link> Lane<H, L> {
             self.congested = true;
             return Ok(());
         }
+        self.finish_send(host, shared, (key, buffer.len), packet, stored)
+    }
+
+    fn finish_send(
+        &mut self,
+        host: &H,
+        shared: &mut Shared<H>,
+        (key, room): (BufferKey, u64),
+        packet: &Packet,
+        stored: Result<(), Status>,
+    ) -> Result<(), Status> {
+        let length = packet.total().min(room);
         let outcome =
             stored.and(if length < packet.total() { Err(Status::Truncated) } else { Ok(()) });
         let status = outcome.err().unwrap_or(Status::Ok);
@@ -347,7 +370,9 @@ impl<H: Host, L: Link> Lane<H, L> {
         if self.link.is_ready(Class::Request) || !shared.events.has_room(host) {
             return false;
         }
-        let Some(key) = self.incoming.filling.take() else { return false };
+        let Some(key) = self.incoming.filling.take().or_else(|| self.incoming.lent.take()) else {
+            return false;
+        };
         if shared.buffers.get(key).is_some() {
             let control = EventControl::new().with_status(status);
             self.use_up_buffer(host, shared, Event { control, key, ..Event::default() });

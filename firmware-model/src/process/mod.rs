@@ -2,6 +2,7 @@
 
 mod host;
 mod panel;
+mod pin_cost;
 mod shared_file;
 mod signals;
 mod survey;
@@ -15,6 +16,7 @@ use toroid_card::{BusError, ContextBus, ContextId, Interrupt, Iova};
 use crate::{Engine, Wire};
 use host::ProcessHost;
 pub use panel::{Label, Panel, PanelHeader};
+pub use pin_cost::PinCost;
 pub use shared_file::{FileAddress, SharedMemory};
 pub use signals::Signals;
 pub use survey::{Sighting, find_memfds, survey};
@@ -23,12 +25,18 @@ pub use survey::{Sighting, find_memfds, survey};
 pub struct ModelContext<W: Wire> {
     engine: Engine<ProcessHost, W>,
     id: ContextId,
+    pin_cost: Option<PinCost>,
 }
 
 impl<W: Wire> ModelContext<W> {
     /// A stopped context that keeps its interrupts and counters on `panel`.
     pub fn new(id: ContextId, panel: Arc<Panel>, wire: W) -> Self {
-        ModelContext { engine: Engine::new(ProcessHost::new(panel), wire), id }
+        ModelContext { engine: Engine::new(ProcessHost::new(panel), wire), id, pin_cost: None }
+    }
+
+    /// Makes each later map and unmap take as long as a real card's.
+    pub fn set_pin_cost(&mut self, cost: PinCost) {
+        self.pin_cost = Some(cost);
     }
 
     /// Its side of the network, to be cabled before the context starts.
@@ -53,17 +61,19 @@ impl<W: Wire<Link: Send> + Send> ContextBus for ModelContext<W> {
 
     #[inline(always)]
     unsafe fn dma_map(&mut self, range: HostRange) -> Result<Iova, BusError> {
+        self.pin_cost.inspect(|cost| cost.pay_for_map(range.len));
         // SAFETY: the caller's promise is the one that `map` needs.
         unsafe { self.engine.host_mut().map(range) }
     }
 
     #[inline(always)]
     fn dma_unmap(&mut self, address: Iova, _len: usize) {
+        self.pin_cost.inspect(PinCost::pay_for_unmap);
         self.engine.host_mut().unmap(address);
     }
 
     fn maps_addresses(&self) -> bool {
-        true
+        self.pin_cost.is_none()
     }
 
     fn interrupt(&self, vector: Vector) -> Arc<dyn Interrupt> {

@@ -246,3 +246,33 @@ proptest! {
         prop_assert!(window.count(0xaa) >= 128 && constant.count(0xbb) == 192);
     }
 }
+
+#[test]
+fn a_paged_buffer_faults_wherever_no_one_extent_holds_the_range() {
+    const LEN: u64 = 5000;
+    let mut bench = Bench::new();
+    let [local, low, high] = [1, 2, 3].map(|byte| bench.region(LEN as usize, byte, Access::Write));
+    let key = BufferKey::new().with_generation(1);
+    let mut paged = exposure(key, BufferKind::ReadWrite, Iova(0), 3 * LEN);
+    paged.control.set_paged(true);
+    assert_eq!(bench.outcome(paged), Status::Ok);
+    let mut at = |opcode, offset, address| {
+        bench.outcome(Descriptor { offset, ..descriptor(opcode, key, address, LEN) })
+    };
+    assert_eq!(at(Opcode::Put, 0, local.address), Status::NotPresent);
+    assert_eq!(
+        [at(Opcode::Map, 0, low.address), at(Opcode::Map, LEN, high.address)],
+        [Status::Ok; 2]
+    );
+    assert_eq!(at(Opcode::Map, 2 * LEN + 1, high.address), Status::Bounds);
+    assert_eq!(at(Opcode::Map, 2 * LEN, Iova(0)), Status::Fault);
+    assert_eq!(at(Opcode::Put, LEN, local.address), Status::Ok);
+    assert_eq!(at(Opcode::Put, 1, local.address), Status::NotPresent);
+    assert_eq!(at(Opcode::Invalidate, 0, Iova(0)), Status::Ok);
+    for opcode in [Opcode::Put, Opcode::Get] {
+        let statuses =
+            [0, LEN, LEN + 1, 2 * LEN + 1].map(|offset| at(opcode, offset, local.address));
+        assert_eq!(statuses, [Status::NotPresent, Status::Ok, Status::NotPresent, Status::Bounds]);
+    }
+    assert_eq!([low.count(1), high.count(1), local.count(2)], [0, LEN, 0]);
+}

@@ -6,7 +6,7 @@ use toroid_card::descriptor::DescriptorControl;
 use toroid_card::{self as card, ContextBus, Descriptor, Opcode, Status};
 
 use super::state::{MAX_OUTSTANDING, State};
-use crate::{BufferId, ErrorKind, Event, EventKind, Rank};
+use crate::{BufferId, ErrorKind, Event, EventKind, Rank, firehose};
 
 /// A peer is granted credits again after this many of its events.
 const CREDIT_BATCH: u32 = 1024;
@@ -23,17 +23,28 @@ pub(super) enum Message {
     Overwhelmed,
     /// One step of a collective.
     Step { id: u64, words: [u64; 2] },
+    /// About pinned memory.
+    Firehose(firehose::Message),
 }
 
 impl Message {
-    /// Step ids start here.
+    /// Step ids start here, and end below Firehose's first words.
     const STEPS: u64 = 2;
+
+    /// The descriptor that takes it to a rank.
+    pub fn to(self, rank: Rank) -> Descriptor {
+        let control =
+            DescriptorControl::new().with_opcode(Opcode::Message).with_peer(rank.0).with_mark(true);
+        let [key, offset, tag] = self.encode();
+        Descriptor { control, key: key.into(), offset, tag, data: [0; 4] }
+    }
 
     fn encode(self) -> [u64; 3] {
         match self {
             Message::Credits(count) => [0, count, 0],
             Message::Overwhelmed => [1, 0, 0],
             Message::Step { id, words: [a, b] } => [Message::STEPS + id, a, b],
+            Message::Firehose(message) => message.encode(),
         }
     }
 
@@ -41,6 +52,9 @@ impl Message {
         match kind {
             0 => Message::Credits(a),
             1 => Message::Overwhelmed,
+            _ if let Some(message) = firehose::Message::decode([kind, a, b]) => {
+                Message::Firehose(message)
+            }
             _ => Message::Step { id: kind - Message::STEPS, words: [a, b] },
         }
     }
@@ -125,7 +139,7 @@ impl State {
             card::EventKind::Received => return self.received(entry),
             card::EventKind::Completed => return self.completed(entry),
             card::EventKind::Ready => {
-                self.peers.of(rank).sends.peer_is_ready();
+                self.peers.of(rank).sends.peer_is_ready(entry.key, entry.length);
                 self.has_unposted = true;
             }
             card::EventKind::Message => {
@@ -144,7 +158,8 @@ impl State {
     fn partition(&mut self, cut: bool) {
         self.mailbox.cut = cut;
         for rank in self.peers.used.clone() {
-            if cut && self.peers.of(rank).is_awaited() {
+            let has_hoses = self.pager.as_ref().is_some_and(|pager| pager.has_hoses_of(rank));
+            if cut && (has_hoses || self.peers.of(rank).is_awaited()) {
                 let control = DescriptorControl::new().with_opcode(Opcode::Get).with_peer(rank.0);
                 self.post_control(Descriptor {
                     control: control.with_mark(true),
@@ -174,9 +189,7 @@ impl State {
     }
 
     fn received(&mut self, entry: &card::Event) -> Option<Event> {
-        if let Some(hold) = self.registry.remove(entry.key) {
-            hold.release(self.context.bus());
-        }
+        self.forget(entry.key);
         let (status, notify) = (entry.control.status(), entry.control.notify());
         let event = match (status, notify) {
             (Status::Ok, false) => return None,
@@ -202,6 +215,10 @@ impl State {
         }
         if status == Status::Unreachable {
             (self.peers.of(rank).unreachable, self.has_unposted) = (true, true);
+            self.forget_hoses_of(rank);
+        }
+        if control.segment() {
+            return self.segment_completed(entry);
         }
         if control.mark() {
             if opcode != Opcode::Get {
@@ -229,6 +246,25 @@ impl State {
         Some(self.completion(opcode, rank, ErrorKind::check(status), words))
     }
 
+    /// The transfer's `End` follows, and fails too if the buffer or the peer is gone.
+    #[inline(never)]
+    fn segment_completed(&mut self, entry: &card::Event) -> Option<Event> {
+        let (control, rank) = (entry.control, Rank(entry.control.peer()));
+        self.peers.of(rank).release_holds(entry.retired, self.context.bus());
+        self.drain_hoses(rank);
+        match ErrorKind::check(control.status()).err()? {
+            ErrorKind::Stale | ErrorKind::PeerDead | ErrorKind::Unreachable => None,
+            _ if control.mark() => {
+                self.mailbox.note_failure(rank, control.status());
+                None
+            }
+            kind => {
+                let words = [entry.key.into(), entry.offset, entry.tag, entry.length];
+                Some(self.completion(control.opcode(), rank, Err(kind), words))
+            }
+        }
+    }
+
     /// The event that ends a transfer. A failure is also kept for the next flush.
     pub fn completion(
         &mut self,
@@ -253,15 +289,13 @@ impl State {
     }
 
     pub fn tell(&mut self, rank: Rank, message: Message) {
-        let control =
-            DescriptorControl::new().with_opcode(Opcode::Message).with_peer(rank.0).with_mark(true);
-        let [key, offset, tag] = message.encode();
-        self.post_control(Descriptor { control, key: key.into(), offset, tag, data: [0; 4] });
+        self.post_control(message.to(rank));
     }
 
     fn hear(&mut self, rank: Rank, message: Message) {
         match message {
             Message::Step { id, words } => self.hear_step(rank, id, words),
+            Message::Firehose(message) => self.hear_firehose(rank, message),
             Message::Overwhelmed => self.peers.of(rank).overwhelmed = true,
             Message::Credits(count) => {
                 let peer = self.peers.of(rank);

@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::eventfd::EventFd;
+use toroid_card::bus::DmaBudget;
 use toroid_card::registers::Vector;
 use toroid_card::{Bus, ContextBus, ContextId, Interrupt};
 use toroid_driver::{Context, Membership, PeerAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::paging::Pager;
 use super::state::State;
 use super::wait::QUICK_POLLS;
 use super::{Endpoint, Team};
 use crate::biased::Biased;
 use crate::error::error;
 use crate::job::{Group, Job, blame_a_loss};
-use crate::{Result, thread};
+use crate::memory::{Account, Maps};
+use crate::{Result, Settings, thread};
 
 /// How often the service thread looks in, where each rank has a core.
 const TICK: Duration = Duration::from_millis(1);
@@ -72,10 +75,11 @@ impl Introduction {
 }
 
 impl Endpoint {
-    pub(super) fn open(job: Arc<Job>) -> Result<Endpoint> {
+    pub(super) fn open(job: Arc<Job>, own_limit: Option<u64>) -> Result<Endpoint> {
         let group = job.next_group();
         let _note = job.board.post(format!("endpoint {} waits for every rank to open it", group.0));
-        let inner = Inner::new(job.clone(), group).inspect_err(|_| job.bootstrap.abandon(group))?;
+        let inner = Inner::new(job.clone(), group, own_limit)
+            .inspect_err(|_| job.bootstrap.abandon(group))?;
         let inner = Arc::new(inner);
         let mut endpoint =
             Endpoint { world: Team::world(inner.clone()), inner, service: None, closed: false };
@@ -136,15 +140,37 @@ impl Drop for Endpoint {
     }
 }
 
+/// The account that an endpoint pins from, unless pinning is free and unlimited.
+fn account(
+    job: &Job,
+    budget: Option<DmaBudget>,
+    own_limit: Option<u64>,
+    rings: usize,
+) -> Result<Option<Arc<Account>>> {
+    let Settings { layout, pin_limit, pin_cost, .. } = job.settings;
+    let open = |limit| Account::new(budget, limit, layout.ranks_per_node(), rings);
+    if own_limit.is_some() {
+        return open(own_limit).map(Some);
+    }
+    let mut shared = thread::lock(&job.account);
+    if shared.is_none() && (budget.is_some() || pin_limit.is_some() || pin_cost.is_some()) {
+        *shared = Some(open(pin_limit.map(|limit| limit.0))?);
+    }
+    Ok(shared.clone())
+}
+
 impl Inner {
     /// Whether this is a forked child's copy, which has no rings and must leave the parent's alone.
     pub fn is_inherited(&self) -> bool {
         self.pid != std::process::id()
     }
 
-    fn new(job: Arc<Job>, group: Group) -> Result<Inner> {
+    fn new(job: Arc<Job>, group: Group, own_limit: Option<u64>) -> Result<Inner> {
         let layout = job.settings.layout;
         let mut bus = job.card.bus().claim_context()?;
+        job.settings.pin_cost.inspect(|&cost| bus.set_pin_cost(cost));
+        let rings = toroid_driver::context_bytes(layout.size() as usize);
+        let account = account(&job, bus.dma_budget(), own_limit, rings)?;
         let own = Introduction::new(bus.id());
         let blob = [own.as_bytes(), &bus.plug()].concat();
         let blobs = job.bootstrap.allgather(group, &blob)?;
@@ -162,7 +188,10 @@ impl Inner {
             job.bootstrap.job_key().wrapping_add(group.0.wrapping_mul(0x9e37_79b9)) << 1 | 1;
         let [waiter, service] = Vector::ALL.map(|vector| bus.interrupt(vector));
         let membership = Membership { peers: &peers, own_index: job.rank.0, job_key };
-        let state = State::new(Context::start(bus, membership)?, membership);
+        let pager =
+            account.clone().map(|account| Pager::new(account, rings, &service)).transpose()?;
+        let maps = Maps::new(account, &job.heap);
+        let state = State::new(Context::start(bus, membership)?, membership, maps, pager);
         let crowding = own.crowding(&everyone);
         job.card.bus().set_crowding(crowding);
         Ok(Inner {

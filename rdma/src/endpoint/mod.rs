@@ -3,6 +3,7 @@
 mod collectives;
 mod events;
 mod lifecycle;
+mod paging;
 mod peer;
 mod readiness;
 mod registry;
@@ -26,7 +27,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::job::Job;
 use crate::memory::Local;
 use crate::{
-    Axis, Buffer, BufferId, Event, Fabric, Layout, Options, Permission, Rank, Result, Slice, Source,
+    Axis, Buffer, BufferId, Event, Fabric, Layout, Options, Permission, PinReport, Rank, Result,
+    Slice, Source,
 };
 pub use collectives::{Exchange, Number, Packer, Routes, Team};
 use lifecycle::Inner;
@@ -72,7 +74,13 @@ impl Endpoint {
     ///
     /// Each call gives a new endpoint: a rank's k-th talks to its peers' k-th.
     pub fn init() -> Result<Endpoint> {
-        Endpoint::open(Job::current()?)
+        Endpoint::open(Job::current()?, None)
+    }
+
+    /// [`init`](Self::init) for an endpoint with a budget of its own for pinned memory, apart from
+    /// the one that the rank's other endpoints share.
+    pub fn init_with_pin_limit(bytes: u64) -> Result<Endpoint> {
+        Endpoint::open(Job::current()?, Some(bytes))
     }
 
     /// Waits for every rank to finalize, completes the transfers in flight, cancels sends that
@@ -252,6 +260,14 @@ impl Endpoint {
     /// Fills `all` with every rank's bytes, in rank order. Every rank gives as many.
     pub fn allgather_into(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
         self.world.allgather_into(mine, all)
+    }
+
+    /// What pinning has cost the endpoints that share this one's budget. `None` on a model with no
+    /// limit and no cost of pinning, which pins nothing.
+    pub fn pin_report(&self) -> Option<PinReport> {
+        let state = &mut *self.inner.state.lock();
+        state.sweep();
+        state.maps.account().map(|account| account.report())
     }
 
     /// Reads the card's registers.

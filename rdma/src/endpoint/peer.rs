@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use toroid_card::ring::reached;
-use toroid_card::{ContextBus, Descriptor};
+use toroid_card::{BufferKey, ContextBus, Descriptor};
 use toroid_driver::Queue;
 
+use super::transfers::parts::Progress;
+use crate::firehose::Hoses;
 use crate::memory::{Hold, Owner};
 use crate::{ErrorKind, Event, Rank};
 
@@ -33,9 +35,14 @@ pub(super) struct Peer {
     pub holds: VecDeque<(u64, Hold)>,
     /// The library's own descriptors, which need no credit and go first.
     pub control: VecDeque<Descriptor>,
+    /// The library's own puts, with the messages that must follow them. They go next.
+    pub errands: VecDeque<Descriptor>,
     /// Puts and gets that wait for room or credit.
     pub backlog: VecDeque<Held>,
     pub sends: Sends,
+    /// Of the first put or get, the first send and the first errand.
+    pub progress: [Progress; 3],
+    pub hoses: Hoses,
     /// The peer is blocked with its store of events full, so waiting for credit could deadlock.
     pub overwhelmed: bool,
     /// The peer has been told the same of this endpoint.
@@ -58,6 +65,9 @@ impl Peer {
             control: VecDeque::new(),
             backlog: VecDeque::new(),
             sends: Sends::default(),
+            errands: VecDeque::new(),
+            progress: Default::default(),
+            hoses: Hoses::default(),
             overwhelmed: false,
             warned: false,
             dead: false,
@@ -87,11 +97,14 @@ impl Peer {
 
     /// Whether it must be heard from before a transfer can go.
     pub fn is_awaited(&self) -> bool {
-        self.credits == 0 || self.sends.refused
+        self.credits == 0 || self.sends.refused || self.hoses.awaits_answer()
     }
 
     pub fn has_unposted(&self) -> bool {
-        !self.control.is_empty() || !self.backlog.is_empty() || self.sends.next().is_some()
+        !self.control.is_empty()
+            || !self.errands.is_empty()
+            || !self.backlog.is_empty()
+            || self.sends.next().is_some()
     }
 }
 
@@ -107,6 +120,8 @@ pub(super) struct Sends {
     window: usize,
     refused: bool,
     ready: bool,
+    /// The key and length of a buffer that the peer has set aside for the first that it refused.
+    lent: Option<(BufferKey, u64)>,
 }
 
 impl Sends {
@@ -128,7 +143,7 @@ impl Sends {
 
     pub fn next_was_posted(&mut self) {
         if self.refused {
-            (self.refused, self.ready) = (false, false);
+            (self.refused, self.ready, self.lent) = (false, false, None);
         }
         self.posted += 1;
     }
@@ -154,8 +169,13 @@ impl Sends {
         Some(send)
     }
 
-    pub fn peer_is_ready(&mut self) {
-        self.ready = true;
+    pub fn peer_is_ready(&mut self, key: BufferKey, len: u64) {
+        (self.ready, self.lent) = (true, (key != BufferKey::new()).then_some((key, len)));
+    }
+
+    /// The buffer that the [`next`](Self::next) send must fill in parts.
+    pub fn lent(&self) -> Option<(BufferKey, u64)> {
+        self.lent.filter(|_| self.refused)
     }
 
     /// Whether the first send that is not with the card waits for a buffer.

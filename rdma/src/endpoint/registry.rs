@@ -2,20 +2,23 @@
 
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::host::MAX_BUFFERS;
-use toroid_card::{Access, BufferKey, BufferKind, Descriptor, Iova, Opcode, Status};
+use toroid_card::{BufferKey, BufferKind, Descriptor, Iova, Opcode, Status};
 
 use super::lifecycle::Inner;
 use super::state::State;
 use super::wait::Effort;
 use crate::error::error;
-use crate::memory::{Hold, Local, probe};
+use crate::firehose::{PAGED, is_paged};
+use crate::memory::{Hold, Local, Share, probe};
 use crate::{BufferId, Error, ErrorKind, Result};
 
 /// A slot whose generation reaches this is never used again, so an old key can never work again.
-const LAST_GENERATION: u64 = (1 << 40) - 1;
+const LAST_GENERATION: u64 = PAGED - 1;
 
 struct Slot {
     generation: u64,
+    kind: BufferKind,
+    len: u64,
     hold: Option<Hold>,
 }
 
@@ -45,16 +48,22 @@ impl Registry {
             }
             // Scattered, so that an id with a damaged rank or slot is unlikely to be another's.
             let scattered = (self.seed ^ u64::from(slot) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            self.slots.push(Slot { generation: scattered >> 25, hold: None });
+            self.slots.push(Slot {
+                generation: scattered >> 26,
+                kind: BufferKind::Invalid,
+                len: 0,
+                hold: None,
+            });
             self.vacant.push(slot);
         }
         Ok(())
     }
 
-    fn insert(&mut self, hold: Hold) -> BufferKey {
+    fn insert(&mut self, kind: BufferKind, len: u64, paged: bool, hold: Hold) -> BufferKey {
         let number = self.vacant.pop().expect("room was made");
         let slot = &mut self.slots[number as usize];
-        *slot = Slot { generation: slot.generation + 1, hold: Some(hold) };
+        let generation = ((slot.generation & !PAGED) + 1) | if paged { PAGED } else { 0 };
+        *slot = Slot { generation, kind, len, hold: Some(hold) };
         BufferKey::new().with_slot(number).with_generation(slot.generation)
     }
 
@@ -63,9 +72,13 @@ impl Registry {
         (slot.generation == key.generation() && slot.hold.is_some()).then_some(slot)
     }
 
-    pub fn remove(&mut self, key: BufferKey) -> Option<Hold> {
+    pub fn extent(&mut self, key: BufferKey) -> Option<(BufferKind, u64)> {
+        self.slot(key).map(|slot| (slot.kind, slot.len))
+    }
+
+    fn remove(&mut self, key: BufferKey) -> Option<Hold> {
         let hold = self.slot(key)?.hold.take();
-        if key.generation() < LAST_GENERATION {
+        if key.generation() & !PAGED < LAST_GENERATION {
             self.vacant.push(key.slot());
         }
         hold
@@ -81,70 +94,60 @@ impl Registry {
 }
 
 impl State {
-    /// Returns the new key, its bus address, and the mark of the command that exposes it.
+    /// Returns the new key, and the mark of the command that exposes it. Memory that the budget has
+    /// no room for becomes a paged buffer.
     ///
     /// # Safety
     /// As for [`Inner::register`].
-    unsafe fn expose(
-        &mut self,
-        local: Local<'_>,
-        kind: BufferKind,
-    ) -> Result<(BufferKey, Iova, u64)> {
+    unsafe fn expose(&mut self, local: Local<'_>, kind: BufferKind) -> Result<(BufferKey, u64)> {
         self.registry.make_room()?;
         // SAFETY: passed on from the caller; the hold below keeps an owner.
-        let (address, own_map) = unsafe { self.maps.map(self.context.bus(), local, access(kind)) }?;
-        let key = self.registry.insert(Hold { own_map, owner: local.owner.cloned() });
-        let control = DescriptorControl::new().with_opcode(Opcode::Expose).with_buffer_kind(kind);
-        let data = Descriptor::pointing_at(address, local.len as u64);
-        Ok((
-            key,
-            address,
-            self.command(Descriptor { control, key, data, ..Descriptor::default() })?,
-        ))
+        let whole =
+            unsafe { self.maps.map_whole(self.context.bus(), local, kind.access(), Share::Whole) }?;
+        let (paged, len) = (whole.is_none(), local.len as u64);
+        let (address, own_map) = whole.unwrap_or((Iova(0), None));
+        let key =
+            self.registry.insert(kind, len, paged, Hold { own_map, owner: local.owner.cloned() });
+        if paged {
+            self.pager.as_mut().expect("only a budget refuses").open(key, kind, local);
+        }
+        let control = DescriptorControl::new()
+            .with_opcode(Opcode::Expose)
+            .with_buffer_kind(kind)
+            .with_paged(paged);
+        let data = Descriptor::pointing_at(address, len);
+        Ok((key, self.command(Descriptor { control, key, data, ..Descriptor::default() })?))
     }
 
-    /// Returns whether the key was still registered.
-    fn forget(&mut self, key: BufferKey) -> bool {
-        self.registry.remove(key).map(|hold| hold.release(self.context.bus())).is_some()
+    /// For a buffer that the card has let go of. Returns whether it was still registered.
+    pub fn forget(&mut self, key: BufferKey) -> bool {
+        let Some(hold) = self.registry.remove(key) else { return false };
+        if is_paged(key) {
+            self.close_paged(key);
+        }
+        hold.release(self.context.bus());
+        true
     }
-}
-
-fn access(kind: BufferKind) -> Access {
-    if kind == BufferKind::ReadOnly { Access::Read } else { Access::Write }
 }
 
 impl Inner {
     /// # Safety
     /// `local` has an owner, or is valid until it is unregistered.
     pub unsafe fn register(&self, local: Local<'_>, kind: BufferKind) -> Result<BufferId> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.register_at(local, kind) }.map(|(id, _)| id)
-    }
-
-    /// Also returns the buffer's bus address.
-    ///
-    /// # Safety
-    /// As for [`register`](Self::register).
-    pub unsafe fn register_at(
-        &self,
-        local: Local<'_>,
-        kind: BufferKind,
-    ) -> Result<(BufferId, Iova)> {
         let mut state = self.state.lock();
         if local.len > 0 && state.maps.find(local).is_none() {
-            if let Some(arena) = self.job.heap.arena_at(local.start.addr()) {
+            if let Some(arena) = self.job.heap.arena_around(local.start.addr(), local.len) {
                 state.adopt(&arena);
-            }
-            if local.owner.is_none() {
-                probe(local.start, local.len, access(kind))?;
+            } else if local.owner.is_none() {
+                probe(local.start, local.len, kind.access())?;
             }
         }
         // SAFETY: passed on from the caller.
-        let (key, address, mark) = unsafe { state.expose(local, kind) }?;
+        let (key, mark) = unsafe { state.expose(local, kind) }?;
         let id = BufferId { key, owner: state.rank.0, job_key: state.job_key };
         drop(state);
         let status = self.await_command(mark)?;
-        ErrorKind::check(status).map(|()| (id, address)).map_err(|kind| {
+        ErrorKind::check(status).map(|()| id).map_err(|kind| {
             self.state.lock().forget(key);
             Error::new(
                 kind,

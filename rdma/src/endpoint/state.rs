@@ -12,6 +12,7 @@ use toroid_card::{ContextBus, Descriptor, Opcode, Status};
 use toroid_driver::{Context, Membership, Queue};
 
 use super::collectives::Mailbox;
+use super::paging::Pager;
 use super::peer::Peers;
 use super::readiness::Readiness;
 use super::registry::Registry;
@@ -31,6 +32,8 @@ pub(super) struct State {
     pub context: Context<AnyContext>,
     pub peers: Peers,
     pub maps: Maps,
+    /// There is one if there is a budget for pinning.
+    pub pager: Option<Box<Pager>>,
     pub rank: Rank,
     pub job_key: u32,
     /// Transfers until the next one that also polls, so that a program that only posts still serves.
@@ -60,12 +63,18 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(context: Context<AnyContext>, membership: Membership<'_>) -> State {
+    pub fn new(
+        context: Context<AnyContext>,
+        membership: Membership<'_>,
+        maps: Maps,
+        pager: Option<Box<Pager>>,
+    ) -> State {
         let Membership { peers, own_index, job_key } = membership;
         State {
             context,
             peers: Peers::new(peers.len()),
-            maps: Maps::default(),
+            maps,
+            pager,
             rank: Rank(own_index),
             job_key,
             until_housekeeping: 0,
@@ -124,8 +133,11 @@ impl State {
         for index in 0..self.peers.used.len() {
             self.release_retired(self.peers.used[index]);
         }
-        self.maps.drop_released(self.context.bus());
-        total
+        let pins = self.tend_pins();
+        Sweep {
+            progressed: total.progressed | pins.progressed,
+            unfinished: total.unfinished | pins.unfinished,
+        }
     }
 
     /// Posts a command, and returns the mark at which it retires.
@@ -162,6 +174,7 @@ impl State {
         let peer = self.peers.of(rank);
         (peer.dead, peer.allowance) = (true, 0);
         self.post_held_for(rank);
+        self.forget_hoses_of(rank);
         self.first_death.get_or_insert((rank, Instant::now()));
         let (kind, status) = (EventKind::PeerDead, Err(ErrorKind::PeerDead));
         let buffer = BufferId::default();

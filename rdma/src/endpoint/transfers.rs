@@ -5,6 +5,7 @@
 
 pub(super) mod atomics;
 pub(super) mod batch;
+pub(super) mod parts;
 pub(super) mod pieces;
 
 use std::ptr;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::host::INLINE_BYTES;
-use toroid_card::{Access, BufferKey, Descriptor, Iova, Opcode, inline};
+use toroid_card::{Access, BufferKey, Descriptor, Opcode, Status, inline};
 use toroid_driver::Context;
 
 use super::lifecycle::Inner;
@@ -21,7 +22,8 @@ use super::state::{MAX_OUTSTANDING, State};
 use crate::error::error;
 use crate::event::dead_rank;
 use crate::fabric::AnyContext;
-use crate::memory::{Hold, Local, Maps, Owner};
+use crate::firehose::is_paged;
+use crate::memory::{Hold, Local, Maps, OwnMap, Owner};
 use crate::{BufferId, ErrorKind, Options, Rank, Result};
 
 /// Transfers from one poll to the next. Their completions must fit the event ring.
@@ -62,12 +64,7 @@ pub(super) unsafe fn describe(
 fn local_of(held: &Held) -> Local<'_> {
     let [start, len, ..] = held.descriptor.data;
     let start = ptr::with_exposed_provenance_mut(start as usize);
-    let len = if let Some(Owner::Listed { len, .. }) = held.owner.as_deref() {
-        *len
-    } else {
-        len as usize
-    };
-    Local { start, len, owner: held.owner.as_ref() }
+    Local { start, len: len as usize, owner: held.owner.as_ref() }
 }
 
 /// Maps a descriptor's memory and posts it. The peer's queue has room.
@@ -87,11 +84,8 @@ unsafe fn post(
         let access =
             if descriptor.control.opcode().fetches() { Access::Write } else { Access::Read };
         let address;
-        (address, own_map) = match maps.find_for_transfer(context.bus(), local) {
-            Some(address) => (address, None),
-            // SAFETY: passed on from the caller; the hold below keeps an owner.
-            None => unsafe { maps.map(context.bus(), local, access) }?,
-        };
+        // SAFETY: passed on from the caller; the hold below keeps an owner.
+        (address, own_map) = unsafe { maps.map(context.bus(), local, access) }?;
         descriptor.data[0] = address.0;
     }
     context.post(&mut peer.queue, descriptor)?;
@@ -107,7 +101,7 @@ unsafe fn post(
 fn hold_until_retired(
     context: &mut Context<AnyContext>,
     peer: &mut Peer,
-    own_map: Option<(Iova, usize)>,
+    own_map: Option<OwnMap>,
     local: Local<'_>,
 ) {
     let mark = peer.queue.mark();
@@ -149,15 +143,20 @@ fn attempt(
         return Attempt::Later;
     }
     release_retired(context, peer);
+    if parts::applies(maps, peer, &descriptor, local) {
+        return parts::advance(context, maps, peer, descriptor, local);
+    }
     // SAFETY: whoever made the transfer vouched for its memory until it is complete.
     match unsafe { post(context, maps, peer, descriptor, local) } {
         Ok(()) => Attempt::Posted,
-        // The maps of earlier transfers may be what fills the bus.
-        Err(error) if error.kind() == ErrorKind::NoMemory && !peer.holds.is_empty() => {
-            Attempt::Later
-        }
+        Err(error) if may_pass(&error, peer) => Attempt::Later,
         Err(error) => Attempt::Failed(error.kind()),
     }
+}
+
+/// Whether a failure to map may be for want of room that earlier transfers hold.
+fn may_pass(error: &crate::Error, peer: &Peer) -> bool {
+    error.kind() == ErrorKind::Busy || error.kind() == ErrorKind::NoMemory && !peer.holds.is_empty()
 }
 
 impl Inner {
@@ -244,6 +243,7 @@ impl State {
             || self.until_housekeeping == 0
             || !self.context.can_post()
             || buffer.job_key != self.job_key
+            || is_paged(buffer.key)
             || offset.checked_add(local.len as u64).is_none()
         {
             return false;
@@ -286,11 +286,13 @@ impl State {
         if let Some(peer) = self.peers.get(buffer.owner())
             && peer.allowance > 0
             && self.until_housekeeping > 0
+            && (!is_paged(buffer.key) || peer.hoses.hit(buffer.key, offset, local.len as u64, peer.queue.mark().wrapping_add(1)))
             // SAFETY: passed on from the caller.
             && unsafe { post(&mut self.context, &mut self.maps, peer, descriptor, local) }.is_ok()
         {
             peer.allowance -= 1;
             self.until_housekeeping -= 1;
+            self.maps.counts().hits += u64::from(is_paged(buffer.key));
             return Ok(());
         }
         self.accept(descriptor, local)
@@ -389,6 +391,14 @@ impl State {
         self.post_held_for(rank);
     }
 
+    /// Posts one of the library's own puts, whose address is still the local pointer, or a message
+    /// that must follow those. The memory stays valid until the peer's errands have retired.
+    pub fn post_errand(&mut self, descriptor: Descriptor) {
+        let rank = Rank(descriptor.control.peer());
+        self.peers.of(rank).errands.push_back(descriptor);
+        self.post_held_for(rank);
+    }
+
     /// Posts what was waiting for room. Returns whether anything moved.
     #[inline(always)]
     pub fn post_held(&mut self) -> bool {
@@ -430,6 +440,18 @@ impl State {
             }
             return posted;
         }
+        if let Some(&descriptor) = peer.errands.front() {
+            let errand = Held { descriptor, owner: None, ticket: 0 };
+            match attempt(context, maps, peer, descriptor, local_of(&errand)) {
+                Attempt::Later => return self.may_post_control(rank),
+                Attempt::Posted | Attempt::Failed(ErrorKind::PeerDead) => {}
+                Attempt::Failed(ErrorKind::Unreachable) => {
+                    self.mailbox.note_failure(rank, Status::Unreachable)
+                }
+                Attempt::Failed(_) => self.mailbox.note_failure(rank, Status::Fault),
+            }
+            return peer.errands.pop_front().is_some();
+        }
         let loss = peer.loss();
         if (loss.is_some() || self.closing && peer.sends.is_stranded())
             && let Some(send) = peer.sends.take_unposted()
@@ -456,7 +478,7 @@ impl State {
         let outcome =
             attempt(context, maps, peer, descriptor, Local { start, len, owner: owner.as_ref() });
         match (outcome, is_send) {
-            (Attempt::Later, _) => return false,
+            (Attempt::Later, _) => return self.may_post_control(rank),
             (Attempt::Posted, true) => peer.sends.next_was_posted(),
             (Attempt::Posted, false) => {
                 peer.backlog.pop_front();
@@ -471,11 +493,17 @@ impl State {
         true
     }
 
+    /// A transfer that must wait may have left a request for the peer.
+    fn may_post_control(&mut self, rank: Rank) -> bool {
+        !self.peers.of(rank).control.is_empty()
+    }
+
     /// Ends a held transfer that the card will never see.
     fn fail(&mut self, held: &Held, kind: ErrorKind) {
         self.held -= 1;
         let d = &held.descriptor;
         let (opcode, rank) = (d.control.opcode(), Rank(d.control.peer()));
+        self.peers.of(rank).progress[parts::queue_of(d.control)] = parts::Progress::default();
         let event =
             self.completion(opcode, rank, Err(kind), [d.key.into(), d.offset, d.tag, d.length()]);
         self.announce(event);

@@ -19,7 +19,7 @@ use toroid_driver::Card;
 use crate::error::error;
 use crate::event::dead_rank;
 use crate::fabric::{self, AnyBus};
-use crate::memory::Heap;
+use crate::memory::{Account, Heap};
 use crate::settings::{self, variable};
 use crate::thread::lock;
 use crate::{Error, Rank, Result, Settings, biased};
@@ -82,6 +82,8 @@ pub(crate) struct Job {
     pub rank: Rank,
     pub card: Card<AnyBus>,
     pub heap: Arc<Heap>,
+    /// Opened by the first endpoint, if pinning is limited or costs something.
+    pub account: Mutex<Option<Arc<Account>>>,
     pub bootstrap: Box<dyn Bootstrap>,
     pub board: Board,
     groups: AtomicU32,
@@ -144,7 +146,16 @@ impl Job {
         let card = fabric::open_card(&settings, rank, &*bootstrap)?;
         let groups = AtomicU32::new(Group::FABRIC.0 + 1);
         let heap = Arc::new(Heap::new(settings.fabric.likes_huge_pages()));
-        Ok(Arc::new(Job { settings, rank, card, heap, bootstrap, board, groups }))
+        Ok(Arc::new(Job {
+            settings,
+            rank,
+            card,
+            heap,
+            account: Mutex::default(),
+            bootstrap,
+            board,
+            groups,
+        }))
     }
 
     pub fn next_group(&self) -> Group {

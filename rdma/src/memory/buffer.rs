@@ -14,9 +14,8 @@ use super::heap::Block;
 pub(crate) enum Owner {
     Block(#[allow(dead_code, reason = "kept for its drop")] Block),
     Boxed(NonNull<[u8]>),
-    /// For a transfer of pieces: its lists and its memory, of which the pieces span `len` bytes.
+    /// For a transfer of pieces: its lists and its memory.
     Listed {
-        len: usize,
         _parts: (Buffer, Option<Arc<Owner>>),
     },
 }

@@ -65,9 +65,11 @@ impl Heap {
         Ok(Block { start, arena, len, heap: self.clone() })
     }
 
-    /// The arena that holds `address`.
-    pub fn arena_at(&self, address: usize) -> Option<Arc<Arena>> {
-        lock(&self.0).carving_at(address).map(|carving| carving.arena.clone())
+    /// The arena that holds all of `len` bytes at `address`.
+    pub fn arena_around(&self, address: usize, len: usize) -> Option<Arc<Arena>> {
+        let arena = lock(&self.0).carving_at(address)?.arena.clone();
+        let range = arena.range();
+        (len <= range.start.addr() + range.len - address).then_some(arena)
     }
 }
 

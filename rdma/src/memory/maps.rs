@@ -1,16 +1,18 @@
 //! Gives local memory a bus address.
 //!
-//! An arena is mapped once and for all. Any other memory is mapped for one transfer or one
-//! registration, so a map can never be stale. A bus that maps addresses, not pages, needs only a
-//! few wide windows for the local side of all transfers.
+//! An arena is mapped once and for all, and a registration for as long as it lasts, if the budget
+//! has room. The local side of a transfer goes through the cache of pins. Where there is no budget
+//! and the bus maps addresses, not pages, a few wide windows serve all transfers instead.
 
 use std::sync::Arc;
 
 use toroid_card::bus::HostRange;
 use toroid_card::{Access, ContextBus, Iova};
 
-use super::{Arena, Owner, Slice};
-use crate::Result;
+use super::cache::{Cache, Lease};
+use super::{Account, Arena, Heap, Owner, Pin, PinReport, Share, Slice};
+use crate::error::error;
+use crate::{ErrorKind, Result};
 
 /// The size and alignment of a window.
 const WINDOW: usize = 1 << 41;
@@ -38,18 +40,28 @@ impl<'a> From<Slice<'a>> for Local<'a> {
     }
 }
 
+/// A map that lasts only as long as its user.
+pub(crate) enum OwnMap {
+    /// One that no budget counts.
+    Free(Iova, usize),
+    Pinned(Box<Pin>),
+    Cached(#[allow(dead_code, reason = "kept for its drop")] Lease),
+}
+
 /// What must be kept for as long as the card may touch some memory.
 #[derive(Default)]
 pub(crate) struct Hold {
-    pub own_map: Option<(Iova, usize)>,
+    pub own_map: Option<OwnMap>,
     pub owner: Option<Arc<Owner>>,
 }
 
 impl Hold {
     #[inline(always)]
     pub fn release(self, bus: &mut impl ContextBus) {
-        if let Some((address, len)) = self.own_map {
-            bus.dma_unmap(address, len);
+        match self.own_map {
+            Some(OwnMap::Free(address, len)) => bus.dma_unmap(address, len),
+            Some(OwnMap::Pinned(pin)) => pin.release(bus),
+            Some(OwnMap::Cached(_)) | None => {}
         }
         drop(self.owner);
     }
@@ -71,17 +83,53 @@ impl Span {
     }
 }
 
-/// The arenas that one context has mapped.
-#[derive(Default)]
+/// What one context has mapped.
 pub(crate) struct Maps {
     /// The arena or window that a transfer last used.
     latest: Span,
     windows: Vec<Span>,
     /// In order of address.
-    arenas: Vec<(Span, Arc<Arena>)>,
+    arenas: Vec<(Span, Arc<Arena>, OwnMap)>,
+    /// There is one if, and only if, there is a budget.
+    cache: Option<Box<Cache>>,
+    /// Not yet added to the account's.
+    counts: PinReport,
+    lacked_room: bool,
 }
 
 impl Maps {
+    pub fn new(account: Option<Arc<Account>>, heap: &Arc<Heap>) -> Maps {
+        Maps {
+            latest: Span::default(),
+            windows: Vec::new(),
+            arenas: Vec::new(),
+            cache: account.map(|account| Box::new(Cache::new(account, heap.clone()))),
+            counts: PinReport::default(),
+            lacked_room: false,
+        }
+    }
+
+    pub fn account(&self) -> Option<&Arc<Account>> {
+        self.cache.as_ref().map(|cache| cache.account())
+    }
+
+    #[inline(always)]
+    pub fn counts(&mut self) -> &mut PinReport {
+        &mut self.counts
+    }
+
+    /// Whether a transfer has had to wait for room since the last call.
+    pub fn take_shortage(&mut self) -> bool {
+        std::mem::take(&mut self.lacked_room)
+    }
+
+    /// The most of `local` that one descriptor may point at.
+    #[inline]
+    pub fn longest(&self, local: Local<'_>) -> usize {
+        let longest = self.cache.as_ref().map_or(usize::MAX, |cache| cache.longest());
+        if local.len > longest && self.find(local).is_some() { usize::MAX } else { longest }
+    }
+
     /// The bus address of `local`, if it lies where the last transfer's memory did.
     #[inline(always)]
     pub fn find_in_latest(&self, local: Local<'_>) -> Option<Iova> {
@@ -94,19 +142,15 @@ impl Maps {
     }
 
     fn arena_at(&self, local: Local<'_>) -> Option<Span> {
-        let after = self.arenas.partition_point(|(span, _)| span.start <= local.start.addr());
+        let after = self.arenas.partition_point(|(span, ..)| span.start <= local.start.addr());
         Some(self.arenas[after.checked_sub(1)?].0)
     }
 
     /// The bus address of a transfer's memory, if it needs no map of its own.
     #[inline(always)]
-    pub fn find_for_transfer(
-        &mut self,
-        bus: &mut impl ContextBus,
-        local: Local<'_>,
-    ) -> Option<Iova> {
+    fn find_for_transfer(&mut self, bus: &mut impl ContextBus, local: Local<'_>) -> Option<Iova> {
         self.find_in_latest(local).or_else(|| {
-            let span = if bus.maps_addresses() {
+            let span = if self.cache.is_none() && bus.maps_addresses() {
                 self.window_at(bus, local)
             } else {
                 self.arena_at(local)
@@ -133,7 +177,8 @@ impl Maps {
         })
     }
 
-    /// The bus address of `local`, and the map that was made for it alone, if one was.
+    /// The bus address of a transfer's memory, and what keeps it mapped. It fails as `Busy` if the
+    /// budget has no room until other transfers have finished, or the memory must be cut up.
     ///
     /// # Safety
     /// The memory is valid for `access`, and unreferenced, for as long as the card is pointed at it.
@@ -143,38 +188,119 @@ impl Maps {
         bus: &mut impl ContextBus,
         local: Local<'_>,
         access: Access,
-    ) -> Result<(Iova, Option<(Iova, usize)>)> {
-        let Local { start, len, .. } = local;
-        if len == 0 {
-            return Ok((Iova(0), None));
+    ) -> Result<(Iova, Option<OwnMap>)> {
+        match self.find_for_transfer(bus, local) {
+            Some(address) => Ok((address, None)),
+            // SAFETY: passed on from the caller.
+            None => unsafe { self.map_anew(bus, local, access) },
         }
-        if let Some(address) = self.find(local) {
-            return Ok((address, None));
-        }
-        // SAFETY: passed on from the caller.
-        let address = unsafe { bus.dma_map(HostRange { start, len, access, file: None }) }?;
-        Ok((address, Some((address, len))))
     }
 
-    /// Maps an arena, unless it is mapped. One that the bus has no room for is left out, and its
+    /// # Safety
+    /// As for [`map`](Self::map).
+    unsafe fn map_anew(
+        &mut self,
+        bus: &mut impl ContextBus,
+        local: Local<'_>,
+        access: Access,
+    ) -> Result<(Iova, Option<OwnMap>)> {
+        // SAFETY: passed on from the caller.
+        let mapped = unsafe {
+            match &mut self.cache {
+                Some(cache) if local.len > cache.longest() => None,
+                Some(cache) if local.len > 0 => {
+                    cache.map(bus, local, access)?.map(|(address, map)| (address, Some(map)))
+                }
+                _ => self.map_whole(bus, local, access, Share::Local)?,
+            }
+        };
+        self.lacked_room |= mapped.is_none();
+        mapped.ok_or_else(|| error!(Busy, "no room to pin"))
+    }
+
+    /// The same for memory that stays mapped for long, if its share of the budget has room.
+    ///
+    /// # Safety
+    /// As for [`map`](Self::map).
+    pub unsafe fn map_whole(
+        &self,
+        bus: &mut impl ContextBus,
+        local: Local<'_>,
+        access: Access,
+        share: Share,
+    ) -> Result<Option<(Iova, Option<OwnMap>)>> {
+        let Local { start, len, .. } = local;
+        if let Some(address) = if len == 0 { Some(Iova(0)) } else { self.find(local) } {
+            return Ok(Some((address, None)));
+        }
+        // SAFETY: passed on from the caller.
+        let mapped =
+            unsafe { self.map_range(bus, HostRange { start, len, access, file: None }, share) };
+        Ok(mapped?.map(|(address, map)| (address, Some(map))))
+    }
+
+    /// The same for memory that the card cannot do without.
+    ///
+    /// # Safety
+    /// As for [`map`](Self::map).
+    pub unsafe fn map_essential(
+        &self,
+        bus: &mut impl ContextBus,
+        local: Local<'_>,
+        access: Access,
+    ) -> Result<(Iova, Option<OwnMap>)> {
+        // SAFETY: passed on from the caller.
+        let mapped = unsafe { self.map_whole(bus, local, access, Share::Essential) }?;
+        mapped.ok_or_else(|| self.account().expect("only a budget refuses").overdrawn(local.len))
+    }
+
+    /// # Safety
+    /// As for [`ContextBus::dma_map`].
+    unsafe fn map_range(
+        &self,
+        bus: &mut impl ContextBus,
+        range: HostRange,
+        share: Share,
+    ) -> Result<Option<(Iova, OwnMap)>> {
+        let Some(account) = self.account() else {
+            // SAFETY: passed on from the caller.
+            let address = unsafe { bus.dma_map(range) }?;
+            return Ok(Some((address, OwnMap::Free(address, range.len))));
+        };
+        // SAFETY: passed on from the caller.
+        match unsafe { account.pin(bus, share, range) } {
+            // The system may have less room than the account knows of.
+            Err(error) if share == Share::Whole && error.kind() == ErrorKind::NoMemory => Ok(None),
+            pin => Ok(pin?.map(|pin| (pin.address, OwnMap::Pinned(Box::new(pin))))),
+        }
+    }
+
+    /// Maps an arena, unless it is mapped. One that there is no room for is left out, and its
     /// memory is then mapped piece by piece like any other.
     pub fn adopt(&mut self, bus: &mut impl ContextBus, arena: &Arc<Arena>) {
         let range = arena.range();
         let start = range.start.addr();
-        let Err(place) = self.arenas.binary_search_by_key(&start, |(span, _)| span.start) else {
+        let place = |maps: &Maps| maps.arenas.binary_search_by_key(&start, |(span, ..)| span.start);
+        if place(self).is_ok() {
             return;
-        };
-        // SAFETY: the arena is kept while it is mapped, and `map`'s callers vouch for each use.
-        if let Ok(address) = unsafe { bus.dma_map(range) } {
-            self.arenas.insert(place, (Span { start, len: range.len, address }, arena.clone()));
         }
-        self.drop_released(bus);
+        self.tend(bus);
+        // SAFETY: the arena is kept while it is mapped, and `map`'s callers vouch for each use.
+        if let Ok(Some((address, map))) = unsafe { self.map_range(bus, range, Share::Whole) } {
+            let span = Span { start, len: range.len, address };
+            self.arenas.insert(place(self).unwrap_err(), (span, arena.clone(), map));
+        }
     }
 
-    pub fn drop_released(&mut self, bus: &mut impl ContextBus) {
-        for (span, _) in self.arenas.extract_if(.., |(_, arena)| arena.is_released()) {
-            bus.dma_unmap(span.address, span.len);
+    /// Unmaps memory that has gone, and brings the account's counts up to date.
+    pub fn tend(&mut self, bus: &mut impl ContextBus) {
+        for (.., map) in self.arenas.extract_if(.., |(_, arena, _)| arena.is_released()) {
+            Hold { own_map: Some(map), owner: None }.release(bus);
             self.latest = Span::default();
+        }
+        if let Some(cache) = &mut self.cache {
+            cache.tend(bus);
+            cache.account().post(&mut self.counts);
         }
     }
 }

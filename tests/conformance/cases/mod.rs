@@ -4,6 +4,7 @@ mod atomics;
 mod collectives;
 mod costs;
 mod deaths;
+mod firehose;
 mod flush;
 mod halos;
 mod huge;
@@ -14,6 +15,7 @@ mod pressure;
 mod protection;
 mod random;
 mod sends;
+mod staleness;
 mod teams;
 mod transfers;
 mod waiting;
@@ -29,6 +31,8 @@ pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
         ("flush", flush::cases()),
         ("protection", protection::cases()),
         ("memory", memory::cases()),
+        ("firehose", firehose::cases()),
+        ("staleness", staleness::cases()),
         ("pressure", pressure::cases()),
         ("random", random::cases()),
         ("collectives", collectives::cases()),

@@ -6,6 +6,7 @@ mod dslash;
 mod halo;
 mod pair;
 mod pingpong;
+pub mod pinning;
 mod rate;
 mod register;
 
@@ -20,6 +21,10 @@ pub const ALL: &[&Benchmark] = &[
     &halo::BENCHMARK,
     &collectives::BENCHMARK,
     &register::BENCHMARK,
+    pinning::ALL[0],
+    pinning::ALL[1],
+    pinning::ALL[2],
+    pinning::ALL[3],
     &dslash::BENCHMARK,
 ];
 

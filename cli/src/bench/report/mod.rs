@@ -8,7 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
-use toroid_rdma::Settings;
+use toroid_rdma::settings::Bytes;
+use toroid_rdma::{PinCost, Settings};
 
 use super::benchmark::{Benchmark, Column, Scale};
 use super::mailbox::Memory;
@@ -106,6 +107,13 @@ impl Table {
         };
         let mut text = format!("{fabric} fabric, {ranks} ranks on {torus}, {memory} memory");
         text.extend(faults.iter().map(|fault| format!(", fault {fault}")));
+        if let Some(Bytes(limit)) = self.settings.pin_limit {
+            text += &format!(", {limit} bytes may be pinned");
+        }
+        if let Some(PinCost { pin_page, unpin }) = self.settings.pin_cost {
+            let [pin, unpin] = [pin_page, unpin].map(humantime::format_duration);
+            text += &format!(", pinning modelled as {pin} a page and {unpin} to unpin");
+        }
         if cfg!(debug_assertions) {
             text += ", debug build";
         }
@@ -119,6 +127,8 @@ impl Table {
             Scale::Bytes => "# Size",
             Scale::Edge => "# L",
             Scale::Sites => "# Sites",
+            Scale::WorkingSet => "# Set",
+            Scale::Entries => "# Entries",
         };
         format!(
             "# {title}: {}\n# {}\n# {}\n{}",
@@ -139,6 +149,8 @@ impl Table {
             Scale::Bytes => "bytes",
             Scale::Edge => "edge",
             Scale::Sites => "sites",
+            Scale::WorkingSet => "working_set_bytes",
+            Scale::Entries => "entries",
         };
         let row = |(size, figures): &(usize, Vec<f64>)| {
             let cells = self.benchmark.columns.iter().zip(figures);
@@ -153,6 +165,8 @@ impl Table {
             "debug_build": cfg!(debug_assertions),
             "fabric": fabric.name(),
             "faults": faults.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "pin_limit": self.settings.pin_limit.map(|limit| limit.0),
+            "modelled_pin_cost": self.settings.pin_cost.map(|cost| cost.to_string()),
             "torus": layout.torus().to_string(),
             "ranks": layout.size(),
             "memory": self.memory,

@@ -12,8 +12,13 @@ use crate::bench::benchmark::Scale;
 
 const PANEL: (u32, u32) = (640, 440);
 /// They stay apart for readers with any common colour blindness.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+const COLOURS: [RGBColor; 5] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(0, 0, 0),
+];
 
 /// Refuses before the measuring what would fail after it.
 pub fn check_plot_path(path: &Path) -> Result<()> {
@@ -51,11 +56,12 @@ fn draw_panel(table: &Table, panel: &DrawingArea<SVGBackend<'_>, Shift>) -> Resu
         columns.filter_map(|(at, column)| Some((column.curve?, points(at)))).collect();
     let all = || curves.iter().flat_map(|(_, points)| points);
 
+    let conditions = table.conditions();
     let panel = panel
         .margin(12, 8, 8, 24)
         .titled(benchmark.title, ("sans-serif", 24))?
         .titled(table.origin(), ("sans-serif", 15))?
-        .titled(&table.conditions(), ("sans-serif", 15))?;
+        .titled(&conditions, ("sans-serif", (1200 / conditions.len() as u32).min(15)))?;
     let sizes = span(all().map(|point| point.0), 2.).log_scale().base(2.);
     let mut chart = ChartBuilder::on(&panel)
         .margin_top(8)
@@ -73,6 +79,8 @@ fn draw_panel(table: &Table, panel: &DrawingArea<SVGBackend<'_>, Shift>) -> Resu
             Scale::Bytes => "Message size (bytes)",
             Scale::Edge => "Lattice edge L",
             Scale::Sites => "Sites",
+            Scale::WorkingSet => "Working set (bytes)",
+            Scale::Entries => "Entries",
         })
         .y_desc(benchmark.quantity)
         .x_label_formatter(&|size| abbreviate(*size, 1024., ["", "K", "M", "G"]))

@@ -95,7 +95,7 @@ impl Team {
         let local = Local::from(list.slice(..));
         // SAFETY: the hold keeps the list, which nothing writes.
         let (address, own_map) =
-            unsafe { state.maps.map(state.context.bus(), local, Access::Read) }?;
+            unsafe { state.maps.map_essential(state.context.bus(), local, Access::Read) }?;
         let hold = Hold { own_map, owner: local.owner.cloned() };
         Ok(Steps { address, count: steps.len() as u32, hold })
     }

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::piece::{Extent, Piece};
-use toroid_card::{BufferKind, Descriptor, Iova, Opcode};
+use toroid_card::{BufferKind, Descriptor, Opcode};
 
 use super::mailbox::Gate;
 use super::{Team, fresh_number, unique_id};
@@ -81,7 +81,7 @@ pub struct Exchange {
 struct Registration {
     inner: std::sync::Arc<Inner>,
     id: BufferId,
-    address: Iova,
+    start: usize,
 }
 
 impl Registration {
@@ -90,8 +90,8 @@ impl Registration {
     unsafe fn new(team: &Team, memory: Local<'_>, kind: BufferKind) -> Result<Registration> {
         team.inner.state.lock().check_company(team.ranks())?;
         // SAFETY: passed on from the caller.
-        let (id, address) = unsafe { team.inner.register_at(memory, kind) }?;
-        Ok(Registration { inner: team.inner.clone(), id, address })
+        let id = unsafe { team.inner.register(memory, kind) }?;
+        Ok(Registration { inner: team.inner.clone(), id, start: memory.start.expose_provenance() })
     }
 }
 
@@ -216,7 +216,7 @@ impl Team {
             }
             first += pieces.len() as u64;
         }
-        let (gates, _lists) = self.agree(team.make_gates(&sends, memory.address), [0; 2])?.0;
+        let (gates, _lists) = self.agree(team.make_gates(&sends, memory.start), [0; 2])?.0;
         let sources = receives.keys().map(|&member| self.rank(member)).collect();
         Ok(Exchange {
             team,
@@ -239,7 +239,7 @@ impl Team {
     }
 
     /// Fetches each target's list of ghosts, and puts it behind the list of what is sent there.
-    fn make_gates(&self, sends: &Lists, base: Iova) -> Result<(Vec<Gate>, Buffer)> {
+    fn make_gates(&self, sends: &Lists, base: usize) -> Result<(Vec<Gate>, Buffer)> {
         let [released, landed] = self.message_ids();
         let mut offers = Vec::new();
         for (&member, list) in sends {
@@ -248,24 +248,23 @@ impl Team {
             offers.push((self.rank(member), list, hear(released)?, hear(landed)?));
         }
         let pieces = offers.iter().map(|(_, list, _, [_, count])| list.0.len() + *count as usize);
-        let (lists, address) = self.inner.alloc_lists(pieces.sum::<usize>().max(1))?;
+        let lists = self.inner.alloc(pieces.sum::<usize>() * PIECE)?;
         let (mut gates, mut at) = (Vec::new(), 0);
         for (rank, (pieces, bytes), [key, list_key], [first, count]) in offers {
             let control = DescriptorControl::new().with_peer(rank.0).with_mark(true);
             let (theirs, len) = (at + pieces.len() * PIECE, count * PIECE as u64);
             lists.write(at, &pieces[..]);
-            self.inner.state.lock().post_control(Descriptor {
+            self.inner.state.lock().post_errand(Descriptor {
                 control: control.with_opcode(Opcode::Get),
                 key: list_key.into(),
                 offset: first * PIECE as u64,
                 tag: 0,
-                data: Descriptor::pointing_at(address.offset(theirs as u64), len),
+                data: [(lists.as_ptr().expose_provenance() + theirs) as u64, len, 0, 0],
             });
             self.inner.settle_control(rank)?;
-            let [list, counts] =
-                list_words(address.offset(at as u64), pieces.len(), count as usize);
+            let [list, counts] = list_words(&lists, at, pieces.len(), count as usize);
             let control = control.with_opcode(Opcode::PutPieces).with_signal(true);
-            let data = [base.0, *bytes, list, counts];
+            let data = [base as u64, *bytes, list, counts];
             let put = Descriptor { control, key: key.into(), offset: 0, tag: 0, data };
             gates.push(Gate { opened_by: released, put, followed_by: landed });
             at = theirs + len as usize;

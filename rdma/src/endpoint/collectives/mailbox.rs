@@ -110,8 +110,8 @@ impl State {
     }
 
     fn pass(&mut self, gate: Gate) {
-        self.post_control(gate.put);
-        self.tell(gate.rank(), Message::Step { id: gate.followed_by, words: [0; 2] });
+        self.post_errand(gate.put);
+        self.post_errand(Message::Step { id: gate.followed_by, words: [0; 2] }.to(gate.rank()));
     }
 
     /// The first of `ranks` to have died.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use toroid_card::descriptor::DescriptorControl;
-use toroid_card::{BufferKind, Descriptor, Iova, Opcode};
+use toroid_card::{BufferKind, Descriptor, Opcode};
 
 use super::{Call, Kind, Session, Team, Work};
 use crate::endpoint::events::Message;
@@ -25,17 +25,14 @@ const KEPT_BYTES: usize = 8 << 20;
 struct Exposed {
     start: *mut u8,
     id: BufferId,
-    address: Iova,
 }
 
-const NOWHERE: Exposed =
-    Exposed { start: std::ptr::dangling_mut(), id: BufferId::NONE, address: Iova(0) };
+const NOWHERE: Exposed = Exposed { start: std::ptr::dangling_mut(), id: BufferId::NONE };
 
 /// A team's own registered memory.
 pub(super) struct Spare {
     buffer: Buffer,
     id: BufferId,
-    address: Iova,
 }
 
 impl Spare {
@@ -86,9 +83,9 @@ impl Session<'_> {
         inner.state.lock().check_company([].into_iter())?;
         let mut borrow = |start: *const u8, kind| -> Result<Exposed> {
             // SAFETY: passed on from the caller.
-            let (id, address) = unsafe { inner.register_at(Local::raw(start, work.len), kind) }?;
+            let id = unsafe { inner.register(Local::raw(start, work.len), kind) }?;
             borrowed.push(id);
-            Ok(Exposed { start: start.cast_mut(), id, address })
+            Ok(Exposed { start: start.cast_mut(), id })
         };
         let input = work.input.map_or(Ok(NOWHERE), |input| borrow(input, BufferKind::ReadOnly))?;
         let output = match work.output {
@@ -105,18 +102,17 @@ impl Session<'_> {
         if let Some(short) = place.take_if(|spare| spare.buffer.len() < len) {
             short.release(inner);
         }
-        let Spare { buffer, id, address } = match place {
+        let Spare { buffer, id } = match place {
             Some(spare) => spare,
             None if len == 0 => return Ok(NOWHERE),
             None => {
                 let buffer = inner.alloc(len.next_multiple_of(STAGED_BYTES))?;
                 // SAFETY: the registration shares the buffer.
-                let (id, address) =
-                    unsafe { inner.register_at(buffer.slice(..).into(), BufferKind::ReadWrite) }?;
-                place.insert(Spare { buffer, id, address })
+                let id = unsafe { inner.register(buffer.slice(..).into(), BufferKind::ReadWrite) }?;
+                place.insert(Spare { buffer, id })
             }
         };
-        Ok(Exposed { start: buffer.as_ptr(), id: *id, address: *address })
+        Ok(Exposed { start: buffer.as_ptr(), id: *id })
     }
 }
 
@@ -153,11 +149,11 @@ impl Runner<'_> {
                         .with_peer(to.0)
                         .with_mark(true);
                     let key = keys[usize::from(*place == Area::Scratch)].into();
-                    let address = self.areas[*area as usize].address.offset(bytes.start);
-                    let data = Descriptor::pointing_at(address, bytes.end - bytes.start);
+                    let start = self.areas[*area as usize].start.expose_provenance() as u64;
+                    let data = [start + bytes.start, bytes.end - bytes.start, 0, 0];
                     let mut state = team.inner.state.lock();
-                    state.post_control(Descriptor { control, key, offset: *offset, tag: 0, data });
-                    state.tell(to, Message::Step { id: landed, words: [0; 2] });
+                    state.post_errand(Descriptor { control, key, offset: *offset, tag: 0, data });
+                    state.post_errand(Message::Step { id: landed, words: [0; 2] }.to(to));
                 }
                 Step::Await { from } => drop(hear(team.rank(*from), landed)?),
                 Step::Fold { output: bytes, scratch: at } => {
@@ -194,7 +190,7 @@ impl Inner {
         let mut mark = None;
         self.block(Effort::Chase, |state| {
             let peer = state.peers.of(rank);
-            let is_posted = mark.is_some() || peer.control.is_empty();
+            let is_posted = mark.is_some() || peer.control.is_empty() && peer.errands.is_empty();
             (is_posted
                 && state.context.has_retired(&peer.queue, *mark.get_or_insert(peer.queue.mark())))
             .then(|| _ = state.store_events())

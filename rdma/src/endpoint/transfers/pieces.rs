@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use toroid_card::piece::{Extent, MAX_PIECES, Piece};
-use toroid_card::{Descriptor, Iova, Opcode};
+use toroid_card::{Descriptor, Opcode};
 
 use super::addressed;
-use crate::endpoint::lifecycle::Inner;
 use crate::error::error;
 use crate::memory::{Local, Owner};
 use crate::{Buffer, BufferId, Endpoint, Options, Result, Slice};
@@ -50,19 +49,27 @@ pub(in crate::endpoint) fn measure(pieces: &[Piece], len: usize) -> Result<Exten
     }
 }
 
-/// The last two data words of a descriptor whose lists are at `address`.
-pub(in crate::endpoint) fn list_words(address: Iova, local: usize, remote: usize) -> [u64; 2] {
-    [address.0, local as u64 | (remote as u64) << 32]
+/// The last two data words of a descriptor whose lists are at `offset` in `lists`. Like its first,
+/// the address is a local pointer until it is posted.
+pub(in crate::endpoint) fn list_words(
+    lists: &Buffer,
+    offset: usize,
+    local: usize,
+    remote: usize,
+) -> [u64; 2] {
+    [(lists.as_ptr().expose_provenance() + offset) as u64, local as u64 | (remote as u64) << 32]
 }
 
-impl Inner {
-    /// Room for lists, and its bus address.
-    pub(in crate::endpoint) fn alloc_lists(&self, pieces: usize) -> Result<(Buffer, Iova)> {
-        let lists = self.alloc(pieces * size_of::<Piece>())?;
-        let address = self.state.lock().maps.find(lists.slice(..).into());
-        let full = || error!(NoMemory, "the card has no room to map a list of {pieces} pieces");
-        Ok((lists, address.ok_or_else(full)?))
-    }
+/// The local and the remote list of a descriptor that has such words.
+///
+/// # Safety
+/// The lists are kept, unchanged, for `'a`.
+pub(super) unsafe fn lists_of<'a>(descriptor: &Descriptor) -> [&'a [Piece]; 2] {
+    let [.., start, counts] = descriptor.data;
+    let (local, remote) = (counts as u32 as usize, (counts >> 32) as usize);
+    let start = std::ptr::with_exposed_provenance(start as usize);
+    // SAFETY: passed on from the caller. They lie in an allocation, which is aligned.
+    unsafe { std::slice::from_raw_parts(start, local + remote) }.split_at(local).into()
 }
 
 /// Each side is a list of [`Piece`]s: the local ones count from the start of the local memory, and
@@ -140,14 +147,14 @@ impl Endpoint {
                 "the local pieces hold {here} bytes, and the remote {there}"
             ));
         }
-        let (lists, address) = self.inner.alloc_lists((local.len() + remote.len()).max(1))?;
+        let lists = self.inner.alloc(size_of_val(local) + size_of_val(remote))?;
         lists.write(0, local);
         lists.write(size_of_val(local), remote);
-        let [at, counts] = list_words(address, local.len(), remote.len());
+        let [at, counts] = list_words(&lists, 0, local.len(), remote.len());
         let control = addressed(opcode, target.owner(), options);
         let data = [memory.start.expose_provenance() as u64, here.bytes, at, counts];
         let len = here.end as usize;
-        let owner = Arc::new(Owner::Listed { len, _parts: (lists, memory.owner.cloned()) });
+        let owner = Arc::new(Owner::Listed { _parts: (lists, memory.owner.cloned()) });
         let descriptor = Descriptor { control, key: target.key, offset, tag: options.tag, data };
         let mut state = self.inner.state.lock();
         state.check_target(target, offset, there.end as usize)?;

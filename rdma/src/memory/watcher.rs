@@ -1,0 +1,202 @@
+//! Learns from the kernel when private anonymous memory is unmapped, moved or discarded.
+//!
+//! Mappings are registered with a userfaultfd in write-protect mode, with nothing protected, so no
+//! access ever faults. A thread that changes one sleeps until the monitor has read the event. That
+//! may be inside `free`, so neither the monitor nor any holder of its lock allocates or frees.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
+use memmap2::{MmapMut, UncheckedAdvice};
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::mm::{UserfaultfdFlags, userfaultfd};
+
+use super::page_size;
+use crate::thread::{lock, spawn};
+
+/// How many changes are remembered. A reader that falls further behind must forget everything.
+const LOG: usize = 256;
+
+/// In a debug build, this variable makes the watcher miss every change once it has been tested, to
+/// show that the tests of staleness can fail.
+const BLIND: &str = "TOROID_TEST_BLIND_WATCHER";
+
+pub(super) struct Watcher {
+    fd: OwnedFd,
+    /// Rises before the event is read, and so before the call that caused it returns.
+    changes: AtomicU64,
+    log: Mutex<[(usize, usize); LOG]>,
+    /// [`is_settled`](Self::is_settled) has been seen to give false while an event was unread.
+    shows_unread: AtomicBool,
+    blind: AtomicBool,
+}
+
+/// One of the process's mappings.
+pub(super) struct Mapping {
+    pub range: Range<usize>,
+    pub is_watched: bool,
+}
+
+impl Watcher {
+    /// The process's watcher, unless the kernel has none to give or it fails its test.
+    pub fn get() -> Option<&'static Watcher> {
+        static WATCHER: LazyLock<Option<Arc<Watcher>>> = LazyLock::new(Watcher::start);
+        WATCHER.as_deref()
+    }
+
+    fn start() -> Option<Arc<Watcher>> {
+        let flags = UserfaultfdFlags::CLOEXEC
+            | UserfaultfdFlags::NONBLOCK
+            | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
+        // SAFETY: no fault is ever handled through it.
+        let fd = unsafe { userfaultfd(flags) }.ok()?;
+        let features =
+            UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
+        let watcher = Arc::new(Watcher {
+            fd,
+            changes: AtomicU64::new(0),
+            log: Mutex::new([(0, 0); LOG]),
+            shows_unread: AtomicBool::new(false),
+            blind: AtomicBool::new(false),
+        });
+        let api = uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 };
+        watcher.control(UFFDIO_API, api).ok()?;
+        let monitored = watcher.clone();
+        // Until the monitor is running it may free memory, so nothing may be watched.
+        let (running, started) = (Arc::new(AtomicBool::new(false)), std::thread::current());
+        let signal = running.clone();
+        spawn("toroid-watcher", move || {
+            signal.store(true, SeqCst);
+            started.unpark();
+            monitored.monitor();
+        })
+        .ok()?;
+        while !running.load(SeqCst) {
+            std::thread::park();
+        }
+        watcher.passes_its_test()?;
+        watcher.blind.store(cfg!(debug_assertions) && std::env::var_os(BLIND).is_some(), SeqCst);
+        Some(watcher)
+    }
+
+    fn passes_its_test(&self) -> Option<()> {
+        let page = MmapMut::map_anon(page_size()).ok()?;
+        let (range, mut seen) = (page.as_ptr().addr()..page.as_ptr().addr() + page.len(), 0);
+        self.register(&range)?;
+        let mut saw_it = || {
+            let mut changes = Vec::new();
+            self.catch_up(&mut seen, |changed| changes.push(changed));
+            (changes == [range.clone()] && self.is_settled()).then_some(())
+        };
+        // SAFETY: nothing refers to the page.
+        unsafe { page.unchecked_advise(UncheckedAdvice::DontNeed) }.ok()?;
+        saw_it()?;
+        drop(page);
+        saw_it()?;
+        self.shows_unread.load(SeqCst).then_some(())
+    }
+
+    fn monitor(&self) -> ! {
+        loop {
+            let _ = poll(&mut [PollFd::new(self.fd.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            if !self.shows_unread.load(SeqCst) {
+                self.shows_unread.store(!self.is_settled(), SeqCst);
+            }
+            let mut log = lock(&self.log);
+            let turn = self.changes.fetch_add(1, SeqCst);
+            log[turn as usize % LOG] = self.read_event().unwrap_or_default();
+        }
+    }
+
+    fn read_event(&self) -> Option<(usize, usize)> {
+        let mut bytes = [0; size_of::<uffd_msg>()];
+        nix::unistd::read(&self.fd, &mut bytes).ok().filter(|_| !self.blind.load(SeqCst))?;
+        // SAFETY: any bytes are a message, and any member of its union.
+        let (start, end) = unsafe {
+            let uffd_msg { event, arg, .. } = bytes.as_ptr().cast::<uffd_msg>().read_unaligned();
+            match event.into() {
+                UFFD_EVENT_REMAP => (arg.remap.from, arg.remap.from + arg.remap.len),
+                _ => (arg.remove.start, arg.remove.end),
+            }
+        };
+        Some((start as usize, end as usize))
+    }
+
+    /// Whether every change so far can be had from [`catch_up`](Self::catch_up).
+    ///
+    /// The kernel frees a range before it sends the event, so another thread can map the same
+    /// addresses and fill them before the monitor has woken. Only the kernel knows of that: it
+    /// refuses this request at once, from before such a change begins until its event is read.
+    pub fn is_settled(&self) -> bool {
+        let nothing = uffdio_writeprotect { range: uffdio_range { start: 0, len: 0 }, mode: 0 };
+        self.control(UFFDIO_WRITEPROTECT, nothing) == Err(Errno::EINVAL)
+    }
+
+    /// How many changes there have been.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
+    }
+
+    /// Gives the ranges that have changed since the count was `seen`.
+    #[inline]
+    pub fn catch_up(&self, seen: &mut u64, changed: impl FnMut(Range<usize>)) {
+        if self.changes() != *seen {
+            self.replay(seen, changed);
+        }
+    }
+
+    #[cold]
+    fn replay(&self, seen: &mut u64, mut changed: impl FnMut(Range<usize>)) {
+        let guard = lock(&self.log);
+        let (log, now) = (*guard, self.changes());
+        drop(guard);
+        let turns = std::mem::replace(seen, now)..now;
+        if turns.end - turns.start > LOG as u64 {
+            return changed(0..usize::MAX);
+        }
+        turns.map(|turn| log[turn as usize % LOG]).for_each(|(start, end)| changed(start..end));
+    }
+
+    /// The mapping that holds `address`, watched from now on if it can be. It is watched whole: the
+    /// kernel would otherwise split it, and its owner's `mremap` would fail.
+    pub fn watch(&self, address: usize) -> Option<Mapping> {
+        let first = find_mapping(address)?;
+        if !first.is_watched || self.register(&first.range).is_none() {
+            return Some(Mapping { is_watched: false, ..first });
+        }
+        // Its other pages may have changed hands meanwhile. What is one with it now is watched too.
+        find_mapping(address)
+    }
+
+    fn register(&self, range: &Range<usize>) -> Option<()> {
+        let range = uffdio_range { start: range.start as u64, len: range.len() as u64 };
+        let mode = UFFDIO_REGISTER_MODE_WP.into();
+        self.control(UFFDIO_REGISTER, uffdio_register { range, mode, ioctls: 0 }).ok()
+    }
+
+    fn control<T>(&self, request: u32, mut argument: T) -> nix::Result<()> {
+        // SAFETY: each caller gives the structure that its request takes.
+        let result = unsafe { libc::ioctl(self.fd.as_raw_fd(), request as _, &raw mut argument) };
+        Errno::result(result).map(drop)
+    }
+}
+
+/// Here `is_watched` says whether it can be. Memory with a file behind it can be truncated with no
+/// event, and read-only memory can get other pages by being made writable.
+fn find_mapping(address: usize) -> Option<Mapping> {
+    let parse = |line: &str| {
+        let mut fields = line.split_ascii_whitespace();
+        let (start, end) = fields.next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let (mode, inode) = (fields.next()?, fields.nth(2)?);
+        let is_watched = mode.starts_with("rw") && mode.ends_with('p') && inode == "0";
+        range.contains(&address).then_some(Mapping { range, is_watched })
+    };
+    String::from_utf8_lossy(&std::fs::read("/proc/self/maps").ok()?).lines().find_map(parse)
+}
