@@ -5,30 +5,31 @@
 //! unwinds into C.
 
 #![allow(non_camel_case_types)]
+#![allow(missing_docs, reason = "the header documents what its names do not")]
 #![allow(clippy::missing_safety_doc, reason = "each pointer is valid or null, as is usual in C")]
 
 // QMP's functions are exported from there.
 use toroid_lqcd as _;
 
-mod status;
+pub mod status;
 
-mod endpoint;
+pub mod endpoint;
 
-mod memory;
+pub mod memory;
 
-mod transfer;
+pub mod transfer;
 
-mod atomic;
+pub mod atomic;
 
-mod pieces;
+pub mod pieces;
 
-mod event;
+pub mod event;
 
-mod collective;
+pub mod collective;
 
-mod team;
+pub mod team;
 
-mod halo;
+pub mod halo;
 
 // A process holds one copy of the stack, so the BTL's shims find their calls in this library.
 use toroid_mpi_btl as _;
