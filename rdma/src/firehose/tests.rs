@@ -158,11 +158,12 @@ impl World {
             Step::DeliverUp(peer) if let Some(words) = peers[peer].up.pop_front() => {
                 target.hear(Rank(peer as u32), Message::decode(words).unwrap(), machine);
             }
-            Step::DeliverDown(peer) if let Some(words) = machine.down[peer].pop_front() => {
-                if !peers[peer].dead {
-                    peers[peer].hoses.hear(Message::decode(words).unwrap());
-                    peers[peer].advance();
-                }
+            Step::DeliverDown(peer)
+                if let Some(words) = machine.down[peer].pop_front()
+                    && !peers[peer].dead =>
+            {
+                peers[peer].hoses.hear(Message::decode(words).unwrap());
+                peers[peer].advance();
             }
             Step::Retire(peer) if peers[peer].flying.pop_front().is_some() => {
                 peers[peer].retired = peers[peer].retired.wrapping_add(1);

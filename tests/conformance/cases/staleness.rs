@@ -221,10 +221,10 @@ fn r3_freeing_512_mib_while_other_threads_register_does_not_deadlock(m: &Member)
         let _threads = [scope.spawn(churn), scope.spawn(churn)];
         for round in 0..m.count(8) {
             let mut blocks = [(); 8].map(|()| vec![0u8; BLOCK]);
-            // SAFETY: each block outlives its transfer.
-            blocks
-                .iter_mut()
-                .for_each(|block| _ = unsafe { probe.fill_and_put(block.as_mut_ptr(), round) });
+            for block in &mut blocks {
+                // SAFETY: the block outlives its transfer.
+                unsafe { probe.fill_and_put(block.as_mut_ptr(), round) };
+            }
         }
         done.store(true, Relaxed);
     });
