@@ -232,46 +232,30 @@ impl<H: Host, L: Link> Lane<H, L> {
         access: Access,
     ) -> Shortcut {
         let (control, len) = (d.control, d.length());
-        let Some(remote) = self.link.enter(d.key) else { return Shortcut::Closed };
-        let mut moved = 0;
-        let outcome = match (remote.kind.admits(remote.len, d.offset, len, access), remote.start) {
-            (Err(status), _) => Shortcut::Ended(status),
-            (Ok(()), None) => Shortcut::Closed,
-            _ if self.outgoing.awaits_answers() && !self.await_answers(host, shared) => {
-                Shortcut::Later
-            }
-            _ if control.notify() && self.link.reserve(Class::Request, 0).is_none() => {
-                Shortcut::Later
-            }
-            (Ok(()), Some(start)) => {
-                // SAFETY: the buffer admits the range, and stays mapped until `leave`.
-                let copied = unsafe {
-                    let there = start.as_ptr().add(d.offset as usize);
+        self.act_in_place(
+            host,
+            shared,
+            d,
+            (len, access),
+            #[inline(always)]
+            |_, there| {
+                let (there, bytes) = (there.as_ptr(), len as usize);
+                // SAFETY: the buffer admits the whole length from there.
+                Ok(unsafe {
                     match access {
-                        Access::Read => host.write(d.address(), there, len as usize),
+                        Access::Read => host.write(d.address(), there, bytes),
                         Access::Write if control.inline() => {
-                            inline::store(there, d.data, len as usize);
+                            inline::store(there, d.data, bytes);
                             Ok(())
                         }
                         Access::Write if is_pollable(control.notify(), len) => {
-                            read_first_word_last(host, d.address(), there, len as usize)
+                            read_first_word_last(host, d.address(), there, bytes)
                         }
-                        Access::Write => host.read(d.address(), there, len as usize),
+                        Access::Write => host.read(d.address(), there, bytes),
                     }
-                };
-                if copied.is_ok() {
-                    moved = len;
-                    if control.notify() {
-                        let wrote = access == Access::Write;
-                        let kind = if wrote { PacketKind::Written } else { PacketKind::Read };
-                        self.link.send(Class::Request, request(d, kind));
-                    }
-                }
-                Shortcut::Ended(copied.map_or(Status::Fault, |()| Status::Ok))
-            }
-        };
-        self.link.leave(moved);
-        outcome
+                }?)
+            },
+        )
     }
 
     /// Returns whether every request has been answered.

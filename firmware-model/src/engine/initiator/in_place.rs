@@ -1,4 +1,4 @@
-//! Atomics and pieces, where the wire can reach the target's memory itself.
+//! Transfers where the wire can reach the target's memory itself.
 
 use std::ptr::NonNull;
 
@@ -10,7 +10,7 @@ use crate::{Host, Link};
 impl<H: Host, L: Link> Lane<H, L> {
     /// Calls `act` with the byte at the descriptor's offset, if the buffer admits `len` from there
     /// and every earlier request has landed. Then notifies the target.
-    #[inline]
+    #[inline(always)]
     pub(super) fn act_in_place(
         &mut self,
         host: &H,
