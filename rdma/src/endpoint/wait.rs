@@ -25,6 +25,10 @@ const AWAKE: Duration = Duration::from_millis(2);
 /// How many times a rank that shares its core offers it before sleeping.
 const CROWDED_YIELDS: u32 = 16;
 
+/// A rank that has had its core back and found some of what it waits for has let all that share the
+/// core run. The rest comes from other cores, often sooner than another round of turns.
+const CROWDED_PATIENCE: Duration = Duration::from_micros(3);
+
 /// How soon a sleeper looks again once a rank has died.
 const MOURNING_NAP: Duration = Duration::from_millis(50);
 
@@ -136,7 +140,7 @@ impl Inner {
         let mut quiet_since = Instant::now();
         let deadline = timeout.and_then(|timeout| quiet_since.checked_add(timeout));
         let mut waiting = Waiting::new(self, awaited, quiet_since);
-        let (mut quiet_turns, mut drowsy) = (0, false);
+        let (mut quiet_turns, mut drowsy, mut patient) = (0, false, false);
         loop {
             let ticket = self.waiter.ticket();
             let mut state = self.state.lock();
@@ -160,12 +164,14 @@ impl Inner {
                 return Ok(None);
             }
             if sweep.progressed {
+                patient |= quiet_turns > 0 && self.crowded;
                 (quiet_since, quiet_turns, drowsy) = (now, 0, false);
             } else if drowsy {
                 self.waiter.wait(ticket, [left, nap, description_due].into_iter().flatten().min());
                 // Look before arming again: the interrupt has probably brought the answer.
                 drowsy = false;
-            } else {
+            } else if !patient || now - quiet_since > CROWDED_PATIENCE {
+                patient = false;
                 quiet_turns += 1;
                 drowsy = if self.crowded {
                     quiet_turns > CROWDED_YIELDS
