@@ -11,8 +11,8 @@ use toroid_card::registers::Vector;
 
 use super::lifecycle::Inner;
 
-/// Idle ticks before parking. Waking a parked thread costs the waker a system call.
-const IDLE_TICKS: u32 = 8;
+/// How long it ticks idly before parking. Waking a parked thread costs the waker a system call.
+const IDLE: Duration = Duration::from_millis(8);
 
 /// After doing some work, more is looked for this long: a long transfer comes in pieces.
 const LINGER: Duration = Duration::from_micros(30);
@@ -30,7 +30,7 @@ impl Inner {
             if raised || !attended {
                 let (worked, unfinished) = self.work();
                 idle_ticks = if worked || raised { 0 } else { idle_ticks + 1 };
-                nap = self.rest(unfinished, idle_ticks > IDLE_TICKS);
+                nap = self.rest(unfinished, self.tick * idle_ticks > IDLE.max(self.tick));
             }
             self.service.wait(ticket, nap);
             let latest = self.service.ticket();
