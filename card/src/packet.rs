@@ -62,6 +62,17 @@ codes! {
     }
 }
 
+impl PacketKind {
+    /// The class that it travels in, unless it is `Invalid`.
+    pub const fn class(self) -> Option<Class> {
+        match self {
+            PacketKind::Invalid => None,
+            PacketKind::Done | PacketKind::Data | PacketKind::Ready => Some(Class::Reply),
+            _ => Some(Class::Request),
+        }
+    }
+}
+
 word! {
     /// The first word of a [`Packet`].
     PacketControl {

@@ -4,7 +4,15 @@ use clap::{Arg, Command};
 use toroid_rdma::settings;
 
 /// Those that no flag reads.
-const WITHOUT_FLAG: &[&str] = &[settings::JOB, settings::RANK, settings::PCI_ID, settings::CARDS];
+const WITHOUT_FLAG: &[&str] = &[
+    settings::JOB,
+    settings::RANK,
+    settings::PCI_ID,
+    settings::CARDS,
+    settings::MAP,
+    settings::INTERFACE,
+    settings::HOST_TIMEOUT,
+];
 
 /// Warns of misspelt variables. Returns the grammar with empty ones unset, as the library has it.
 pub fn check(grammar: Command) -> Command {

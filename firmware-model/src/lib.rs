@@ -9,6 +9,7 @@ pub mod pci;
 pub mod process;
 pub mod routed;
 pub mod router;
+pub mod tcp;
 
 mod card;
 mod counters;

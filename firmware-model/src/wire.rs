@@ -37,11 +37,17 @@ pub trait Wire {
     /// A peer that has begun to send to this context. It may already have a link.
     fn caller(&mut self) -> Option<u32>;
 
-    /// Does the wire's own urgent work, before the engine looks for packets and after it has sent
-    /// some. Returns whether anything moved.
+    /// Does the wire's own urgent work, before the engine looks for packets. Returns whether
+    /// anything moved.
     #[inline(always)]
     fn poll(&mut self) -> bool {
         false
+    }
+
+    /// The engine may have sent packets, and may be about to send more.
+    #[inline(always)]
+    fn after_sending(&mut self) {
+        self.poll();
     }
 
     /// Does all of the wire's own work, timers included.

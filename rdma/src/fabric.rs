@@ -17,11 +17,12 @@ use toroid_driver::vfio::VfioContext;
 use toroid_firmware_model::direct::{DirectBus, DirectWire};
 use toroid_firmware_model::process::{FileAddress, ModelContext, PinCost, Signals};
 use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
+use toroid_firmware_model::tcp::{Plug, TcpBus, TcpWire};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::error;
-use crate::job::{Bootstrap, Group, blame_a_loss};
-use crate::{Error, Rank, Result, Settings, settings, thread};
+use crate::job::{Bootstrap, Group, Mourner, blame_a_loss};
+use crate::{Error, Rank, Result, Settings, network, settings, thread};
 use sharing::SharedCard;
 
 /// What moves a job's bytes.
@@ -90,12 +91,15 @@ pub(crate) enum AnyBus {
     Direct(DirectBus),
     Routed(RoutedBus),
     Vfio(SharedCard),
+    /// `direct`, on several hosts.
+    Tcp(TcpBus),
 }
 
 pub(crate) enum AnyContext {
     Direct(ModelContext<DirectWire>),
     Routed(ModelContext<RoutedWire<RankKeeper>>),
     Vfio(VfioContext),
+    Tcp(Box<ModelContext<TcpWire>>),
 }
 
 macro_rules! on_any {
@@ -104,19 +108,33 @@ macro_rules! on_any {
             $type::Direct($inner) => $body,
             $type::Routed($inner) => $body,
             $type::Vfio($inner) => $body,
+            $type::Tcp($inner) => $body,
         }
     };
 }
 
 /// Opens a rank's card, ready for contexts. Every rank of the job calls it, once.
+///
+/// Real cards move the ranks to where the cables put them, unless a map has placed them.
 pub(crate) fn open_card(
-    settings: &Settings,
+    settings: &mut Settings,
+    is_mapped: bool,
     rank: Rank,
     bootstrap: &dyn Bootstrap,
 ) -> Result<Card<AnyBus>> {
     let layout = settings.layout;
     settings.check()?;
     let card = Card::identify(match settings.fabric {
+        Fabric::Direct if let Some(hosts) = bootstrap.hosts() => AnyBus::Tcp(TcpBus::new(
+            layout.size(),
+            network::prepare(hosts[rank.index()], layout.size())?,
+        )),
+        Fabric::Routed if bootstrap.hosts().is_some() => {
+            return Err(error!(
+                Invalid,
+                "the routed fabric needs every rank on one host: use direct"
+            ));
+        }
         Fabric::Direct => AnyBus::Direct(DirectBus::new(layout.size())),
         Fabric::Routed => AnyBus::Routed(
             open_routed(settings, rank, bootstrap)
@@ -124,7 +142,7 @@ pub(crate) fn open_card(
                 .inspect_err(|_| bootstrap.abandon(Group::FABRIC))?,
         ),
         Fabric::Vfio => {
-            return vfio::open(layout, rank, bootstrap)
+            return vfio::open(&mut settings.layout, is_mapped, rank, bootstrap)
                 .inspect_err(|_| bootstrap.abandon(Group::FABRIC));
         }
     })?;
@@ -161,6 +179,7 @@ impl AnyContext {
         match self {
             AnyContext::Direct(context) => context.set_pin_cost(cost),
             AnyContext::Routed(context) => context.set_pin_cost(cost),
+            AnyContext::Tcp(context) => context.set_pin_cost(cost),
             AnyContext::Vfio(_) => {}
         }
     }
@@ -169,6 +188,7 @@ impl AnyContext {
     pub fn plug(&mut self) -> Vec<u8> {
         match self {
             AnyContext::Direct(context) => context.wire_mut().plug().as_bytes().to_vec(),
+            AnyContext::Tcp(context) => context.wire_mut().plug().as_bytes().to_vec(),
             AnyContext::Routed(_) | AnyContext::Vfio(_) => Vec::new(),
         }
     }
@@ -180,8 +200,24 @@ impl AnyContext {
                 let plugs = plugs.flat_map(FileAddress::read_from_bytes).collect();
                 Ok(context.wire_mut().cable(plugs)?)
             }
+            AnyContext::Tcp(context) => {
+                let plugs = plugs.flat_map(Plug::read_from_bytes).collect();
+                context.wire_mut().cable(plugs).map_err(|cause| {
+                    error!(Device, "{cause}; {} chooses the network", settings::INTERFACE)
+                })
+            }
             AnyContext::Routed(_) | AnyContext::Vfio(_) => Ok(()),
         }
+    }
+
+    /// Has a fabric that learns of deaths before the launcher report them.
+    pub fn watch(&mut self, mourner: Mourner) -> Result<()> {
+        if let AnyContext::Tcp(context) = self
+            && let Some(bell) = context.wire_mut().bell(move |peer| mourner(Rank(peer)))
+        {
+            thread::spawn("toroid-network", bell)?;
+        }
+        Ok(())
     }
 }
 
@@ -201,6 +237,7 @@ impl Bus for AnyBus {
             AnyBus::Direct(bus) => bus.claim_context().map(AnyContext::Direct),
             AnyBus::Routed(bus) => bus.claim_context().map(AnyContext::Routed),
             AnyBus::Vfio(bus) => bus.claim_context().map(AnyContext::Vfio),
+            AnyBus::Tcp(bus) => bus.claim_context().map(|context| AnyContext::Tcp(context.into())),
         }
     }
 }

@@ -40,18 +40,27 @@ impl Axis {
     pub const ALL: [Axis; 3] = [Axis::X, Axis::Y, Axis::Z];
 }
 
-/// A torus with the same number of ranks on each node, numbered node by node.
+/// A torus with the same number of ranks on each node. They are numbered node by node, unless the
+/// job has placed them: by host, by a map or by the cables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     torus: Torus,
     ranks_per_node: u32,
+    seating: Option<&'static Seating>,
+}
+
+/// Each rank's seat, and the reverse. Seats are numbered node by node.
+#[derive(Debug, PartialEq, Eq)]
+struct Seating {
+    seats: Vec<u32>,
+    ranks: Vec<Rank>,
 }
 
 impl Layout {
     /// At most 2^20 ranks in all.
     pub fn new(torus: Torus, ranks_per_node: u32) -> Result<Layout> {
         match torus.node_count().checked_mul(ranks_per_node) {
-            Some(1..=MAX_PEERS) => Ok(Layout { torus, ranks_per_node }),
+            Some(1..=MAX_PEERS) => Ok(Layout { torus, ranks_per_node, seating: None }),
             _ => Err(error!(
                 Invalid,
                 "a job has 1 to {MAX_PEERS} ranks, and {torus} with {ranks_per_node} a node does not"
@@ -85,7 +94,8 @@ impl Layout {
         if rank.0 >= size {
             return Err(error!(Invalid, "there is no rank {rank} in a job of {size}"));
         }
-        Ok((Node((rank.0 / self.ranks_per_node) as u16), rank.0 % self.ranks_per_node))
+        let seat = self.seating.map_or(rank.0, |seating| seating.seats[rank.index()]);
+        Ok((Node((seat / self.ranks_per_node) as u16), seat % self.ranks_per_node))
     }
 
     /// The coordinates of a rank's node.
@@ -95,7 +105,7 @@ impl Layout {
 
     /// The rank with the given index on the node at `coords`.
     pub fn rank_at(self, coords: [u32; 3], index: u32) -> Result<Rank> {
-        let Layout { torus, ranks_per_node } = self;
+        let Layout { torus, ranks_per_node, .. } = self;
         let node = torus.node_at(coords).filter(|_| index < ranks_per_node).ok_or_else(|| {
             error!(
                 Invalid,
@@ -112,13 +122,37 @@ impl Layout {
     }
 
     pub(crate) fn rank_on(self, node: Node, index: u32) -> Rank {
-        Rank(u32::from(node.0) * self.ranks_per_node + index)
+        self.rank_in(self.seat(node, index))
+    }
+
+    pub(crate) fn rank_in(self, seat: u32) -> Rank {
+        self.seating.map_or(Rank(seat), |seating| seating.ranks[seat as usize])
+    }
+
+    pub(crate) fn seat(self, node: Node, index: u32) -> u32 {
+        u32::from(node.0) * self.ranks_per_node + index
+    }
+
+    /// The same torus with the ranks numbered node by node.
+    pub(crate) fn unseated(self) -> Layout {
+        Layout { seating: None, ..self }
+    }
+
+    /// The same torus with each rank in the given seat, which no other has. The table is kept for
+    /// the life of the process, as its job is, so that a layout stays `Copy`.
+    pub(crate) fn seated(self, seats: Vec<u32>) -> Layout {
+        if seats.iter().copied().eq(0..self.size()) {
+            return self.unseated();
+        }
+        let mut ranks: Vec<_> = self.ranks().collect();
+        ranks.sort_by_key(|rank| seats[rank.index()]);
+        Layout { seating: Some(Box::leak(Box::new(Seating { seats, ranks }))), ..self }
     }
 }
 
 impl From<Torus> for Layout {
     /// One rank on each node.
     fn from(torus: Torus) -> Layout {
-        Layout { torus, ranks_per_node: 1 }
+        Layout { torus, ranks_per_node: 1, seating: None }
     }
 }

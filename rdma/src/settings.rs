@@ -29,6 +29,12 @@ pub const PIN_COST: &str = "TOROID_PIN_COST";
 pub const PCI_ID: &str = "TOROID_PCI_ID";
 /// The PCI addresses of this host's cards, in the order of their nodes, with commas between.
 pub const CARDS: &str = "TOROID_CARDS";
+/// A file that gives each rank's place on the torus.
+pub const MAP: &str = "TOROID_MAP";
+/// The network interface that reaches the job's other hosts, or several to try, with commas between.
+pub const INTERFACE: &str = "TOROID_INTERFACE";
+/// How long a host may be out of reach before its ranks count as dead, such as `20s`.
+pub const HOST_TIMEOUT: &str = "TOROID_HOST_TIMEOUT";
 /// For the launcher: how many ranks to start.
 pub const RANKS: &str = "TOROID_RANKS";
 /// For the launcher: a [`Binding`](crate::launch::Binding), by name.

@@ -6,6 +6,7 @@
 //!
 //! The cases use the public API alone, and must not know which fabric they are on.
 
+mod batch;
 mod case;
 mod cases;
 mod member;
@@ -44,6 +45,12 @@ fn trials(target: &'static Target) -> Vec<Trial> {
 }
 
 fn main() -> ExitCode {
+    if let [_, flag, rest @ ..] = &std::env::args().collect::<Vec<_>>()[..]
+        && flag == "--batch"
+    {
+        batch::main(rest.first());
+        return ExitCode::SUCCESS;
+    }
     if let Ok(name) = std::env::var(TRIAL) {
         let trial = targets::ALL.iter().flat_map(trials).find(|trial| trial.name == name);
         member::play(&trial.expect("the runner names one of its own trials"));

@@ -10,7 +10,7 @@ use crate::case::{Case, Start};
 /// Names the targets to run, with commas between.
 const TARGETS: &str = "TOROID_TEST_TARGETS";
 
-pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, LIMITED, VFIO];
+pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, LIMITED, VFIO, HOSTS];
 
 const DIRECT: Target = Target {
     name: "direct",
@@ -22,6 +22,7 @@ const DIRECT: Target = Target {
     thinning: 1,
     threads: true,
     counted: true,
+    left_out: &[],
     timeout: Duration::from_secs(60),
 };
 
@@ -68,6 +69,20 @@ const VFIO: Target = Target {
     ..DIRECT
 };
 
+/// Ranks on several hosts, which `tests/hosts` starts with mpirun.
+pub const HOSTS: Target = Target {
+    name: "hosts",
+    by_default: false,
+    max_ranks: 12,
+    max_bytes: 0,
+    thinning: 16,
+    threads: false,
+    counted: false,
+    // Ranks are placed by host.
+    left_out: &["ranks_are_numbered_x_first"],
+    ..DIRECT
+};
+
 pub struct Target {
     pub name: &'static str,
     /// Turns the default settings for a case's layout into this target's.
@@ -84,6 +99,8 @@ pub struct Target {
     pub threads: bool,
     /// Whether a warm transfer is held to the counts of system calls and allocations.
     pub counted: bool,
+    /// How the names start of the cases that do not apply.
+    pub left_out: &'static [&'static str],
     /// A trial that takes longer has hung.
     pub timeout: Duration,
 }
@@ -95,6 +112,7 @@ impl Target {
             && case.bytes <= self.max_bytes.max(Case::BYTES)
             && (case.start != Start::Threads || self.threads)
             && (!case.counted || self.counted)
+            && !self.left_out.iter().any(|name| case.name.starts_with(name))
     }
 
     pub fn settings(&self, case: &Case) -> Settings {

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use toroid_lqcd::wilson::Partition;
 use toroid_rdma::launch::{Keeper, Launch, Notice};
-use toroid_rdma::{Layout, Rank, Torus};
+use toroid_rdma::{Layout, Rank, Settings, Torus};
 
 use crate::job::{Machine, Shape};
 use benchmark::{Benchmark, Scale};
@@ -74,8 +74,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let jobs = args.jobs()?;
     args.plot.as_deref().map(report::check_plot_path).transpose()?;
-    let keeper = Keeper::enter()?;
     let rows = jobs.iter().map(|job| job.plan.sizes.len()).sum();
+    if std::env::var_os("PMIX_NAMESPACE").is_some() {
+        return args.join(&jobs, rows);
+    }
+    let keeper = Keeper::enter()?;
     let mut report = Report::new(args.json, rows);
     for job in jobs {
         let status = job.run(&keeper, &mut report)?;
@@ -88,6 +91,33 @@ pub fn main(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
+    /// Is a rank of the job that mpirun or srun has started. Rank 0 prints.
+    fn join(&self, jobs: &[Job], rows: usize) -> Result<ExitCode> {
+        let mut own_report = None;
+        for Job { benchmark, plan, .. } in jobs {
+            rank::measure(plan, |endpoint, message| {
+                let Benchmark { name, fewest_ranks, .. } = **benchmark;
+                ensure!(
+                    endpoint.size() >= fewest_ranks,
+                    "{name} needs at least {fewest_ranks} ranks"
+                );
+                let report = own_report.get_or_insert_with(|| Report::new(self.json, rows));
+                match message {
+                    Message::Ready { modelled } => {
+                        let mut settings = Settings::from_environment()?;
+                        settings.layout = endpoint.layout();
+                        report.begin(benchmark, &settings, plan.memory, modelled)?;
+                    }
+                    Message::Row(size, figures) => report.row(size, figures)?,
+                    Message::Failure(..) => {}
+                }
+                Ok(())
+            })?;
+        }
+        own_report.map(|report| report.finish(self.plot.as_deref())).transpose()?;
+        Ok(ExitCode::SUCCESS)
+    }
+
     fn jobs(&self) -> Result<Vec<Job>> {
         let mut chosen: Vec<_> = match &self.benchmarks[..] {
             [] => loops::ALL.iter().copied().filter(|known| known.by_default).collect(),

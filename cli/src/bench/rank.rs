@@ -32,17 +32,21 @@ pub enum Message {
 }
 
 pub fn main(plan: &Plan) -> Result<ExitCode> {
-    let Err(error) = measure(plan) else { return Ok(ExitCode::SUCCESS) };
+    let Err(error) = measure(plan, |_, message| send(&message)) else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let rank = std::env::var(settings::RANK)?.parse()?;
     // With nobody listening, the status still says that the job must end.
     let _ = send(&Message::Failure(rank, format!("{error:#}")));
     Ok(ExitCode::FAILURE)
 }
 
-fn measure(plan: &Plan) -> Result<()> {
+/// Rank 0 gives its messages to `tell`.
+pub fn measure(plan: &Plan, mut tell: impl FnMut(&Endpoint, Message) -> Result<()>) -> Result<()> {
     let benchmark = loops::named(&plan.name)?;
     let endpoint = Endpoint::init()?;
-    let report = |message| if endpoint.rank() == Rank(0) { send(&message) } else { Ok(()) };
+    let mut report =
+        |message| if endpoint.rank() == Rank(0) { tell(&endpoint, message) } else { Ok(()) };
     report(Message::Ready { modelled: endpoint.card_report().capabilities.modelled() })?;
     let Plan { memory, time, lattice, seed, .. } = *plan;
     let trial = Trial { endpoint: &endpoint, memory, time, lattice, seed };

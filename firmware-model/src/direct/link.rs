@@ -78,12 +78,11 @@ impl DirectLink {
             });
             (receivers, far)
         };
-        let links = &near.panel.header().links;
         DirectLink {
             receivers,
             far,
             forecast: Forecast::default(),
-            counters: (&links[port.map_or(links.len() - 1, Port::index)]).into(),
+            counters: near.panel.header().link(port).into(),
             peer_occupancy: layout.occupancy(&near.panel, peer),
             stall: (0, None),
             _near: near.panel,

@@ -82,6 +82,13 @@ impl Bus for DirectBus {
     }
 
     fn claim_context(&self) -> Result<Self::Context, BusError> {
+        let (id, panel, wire) = self.claim_wire()?;
+        Ok(ModelContext::new(id, panel, wire))
+    }
+}
+
+impl DirectBus {
+    pub(crate) fn claim_wire(&self) -> Result<(ContextId, Arc<Panel>, DirectWire), BusError> {
         let mut state = self.card.lock();
         let free = state.contexts.iter().position(Option::is_none);
         let free = free.ok_or_else(|| crate::card::contexts_exhausted(MODEL_CONTEXTS))?;
@@ -89,6 +96,6 @@ impl Bus for DirectBus {
         let panel = Arc::new(Panel::create("direct", place, id, self.layout.bytes())?);
         state.contexts[free] = Some(panel.clone());
         let wire = DirectWire::new(self.card.clone(), id, place, panel.clone(), self.layout);
-        Ok(ModelContext::new(id, panel, wire))
+        Ok((id, panel, wire))
     }
 }

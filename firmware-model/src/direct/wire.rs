@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use toroid_card::host::PeerEntry;
-use toroid_card::{BufferKey, BufferKind, BusError, ContextId, Node, Status, Torus};
+use toroid_card::{BufferKey, BufferKind, BusError, ContextId, Node, Port, Status, Torus};
 
 use super::directory::Directory;
 use super::link::{DirectLink, End};
@@ -79,6 +79,12 @@ impl DirectWire {
         Ok(())
     }
 
+    /// The port by which packets for a peer leave, unless it is on this card.
+    pub(crate) fn port_to(&self, peer: PeerEntry) -> Option<Port> {
+        let (torus, node) = self.place;
+        torus.next_hop(node, Node(peer.node))
+    }
+
     fn call(&mut self, peer: u32) -> io::Result<Arc<Panel>> {
         let plug = self.plugs[peer as usize];
         let panel = Panel::open(plug).or_else(|_| {
@@ -123,10 +129,8 @@ impl Wire for DirectWire {
             io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Status::PeerDead,
             _ => Status::Exhausted,
         });
-        let (torus, node) = self.place;
-        let port = torus.next_hop(node, Node(address.node));
         let near = End { panel: self.panel.clone(), index: self.own_index };
-        DirectLink::new(self.layout, near, peer, far, port)
+        DirectLink::new(self.layout, near, peer, far, self.port_to(address))
     }
 
     #[inline(always)]

@@ -120,7 +120,7 @@ impl<H: Host, W: Wire> Running<H, W> {
         count(host, descriptor);
         drop(entry);
         self.descriptors.advance();
-        wire.poll();
+        wire.after_sending();
         !self.descriptors.is_ready()
     }
 
@@ -135,7 +135,7 @@ impl<H: Host, W: Wire> Running<H, W> {
                 count(host, &descriptor);
             }
         }
-        wire.poll();
+        wire.after_sending();
         Ok(())
     }
 
@@ -147,7 +147,7 @@ impl<H: Host, W: Wire> Running<H, W> {
             progressed |= lane.poll(host, &mut self.shared);
         }
         if progressed {
-            wire.poll();
+            wire.after_sending();
         }
         progressed
     }

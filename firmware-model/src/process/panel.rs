@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
 use toroid_card::registers::{CONTRACT_REVISION, Shape};
-use toroid_card::{BusError, ContextId, Node, Torus};
+use toroid_card::{BusError, ContextId, Node, Port, Torus};
 
 use super::{FileAddress, SharedMemory, Signals};
 use crate::{ContextCounters, Counter, LinkCounters};
@@ -61,6 +61,13 @@ pub struct PanelHeader {
     pub links: [LinkCounters; 7],
     /// A bit for each port whose link is down.
     pub links_down: Counter,
+}
+
+impl PanelHeader {
+    /// The counters of what leaves by `port`, or of what stays within the card.
+    pub fn link(&self, port: Option<Port>) -> &LinkCounters {
+        &self.links[port.map_or(Port::ALL.len(), Port::index)]
+    }
 }
 
 /// One context's shared memory, as its owner or a peer maps it.

@@ -41,9 +41,17 @@ const MARGIN: usize = 64;
 impl Region {
     /// How many of its bytes, margins included, are `byte`.
     pub fn count(&self, byte: u8) -> u64 {
+        self.bytes().iter().filter(|found| **found == byte).count() as u64
+    }
+
+    /// Whether all but its first `len` bytes are `byte`, margins included.
+    pub fn is_filled_from(&self, len: usize, byte: u8) -> bool {
+        self.bytes()[..MARGIN].iter().chain(&self.bytes()[MARGIN + len..]).all(|it| *it == byte)
+    }
+
+    fn bytes(&self) -> &[u8] {
         // SAFETY: the engine runs only when this thread calls it.
-        let bytes = unsafe { std::slice::from_raw_parts(self.memory.as_ptr(), self.memory.len()) };
-        bytes.iter().filter(|found| **found == byte).count() as u64
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr(), self.memory.len()) }
     }
 
     fn at(&self, offset: usize) -> NonNull<u8> {
@@ -58,7 +66,7 @@ impl Region {
 
 type Card = <DirectBus as Bus>::Context;
 
-fn region(card: &mut Card, len: usize, byte: u8, access: Access) -> Region {
+fn region(card: &mut impl ContextBus, len: usize, byte: u8, access: Access) -> Region {
     let mut memory = MmapMut::map_anon(len + 2 * MARGIN).unwrap();
     memory.fill(byte);
     let range = HostRange { start: memory[MARGIN..].as_mut_ptr(), len, access, file: None };
@@ -67,8 +75,8 @@ fn region(card: &mut Card, len: usize, byte: u8, access: Access) -> Region {
     Region { memory: memory.into(), address, len: len as u64 }
 }
 
-pub struct Bench {
-    pub card: Card,
+pub struct Bench<C = Card> {
+    pub card: C,
     descriptors: Producer<Mapped>,
     events: Consumer<Mapped>,
     control: Region,
@@ -85,6 +93,13 @@ impl Bench {
         let mut card = DirectBus::new(1).claim_context().unwrap();
         let plug = card.wire_mut().plug();
         card.wire_mut().cable(vec![plug]).unwrap();
+        Bench::on(card, tamper)
+    }
+}
+
+impl<C: ContextBus> Bench<C> {
+    /// The same on any context that has been cabled.
+    pub fn on(mut card: C, tamper: impl Fn(usize, u64) -> u64) -> Self {
         let control = region(&mut card, CONTROL_BYTES, 0, Access::Write);
         for count in [RETIRED, FETCHED, CONSUMED, COMMANDS] {
             control.word(count).store(ORIGIN, std::sync::atomic::Ordering::Release);
@@ -154,9 +169,14 @@ impl Bench {
     }
 
     pub fn expose(&mut self, region: &Region, kind: BufferKind) -> BufferKey {
+        self.expose_part(region, region.len, kind)
+    }
+
+    /// Exposes the region's first `len` bytes.
+    pub fn expose_part(&mut self, region: &Region, len: u64, kind: BufferKind) -> BufferKey {
         self.slots += 1;
         let key = BufferKey::new().with_slot(self.slots).with_generation(1);
-        assert_eq!(self.outcome(exposure(key, kind, region.address, region.len)), Status::Ok);
+        assert_eq!(self.outcome(exposure(key, kind, region.address, len)), Status::Ok);
         key
     }
 }

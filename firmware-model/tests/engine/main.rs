@@ -1,6 +1,7 @@
 //! The engine as a host sees it: through its registers and mapped memory, and nothing else.
 
 mod bench;
+mod hostile;
 
 use bench::{Bench, EVENTS, descriptor, exposure};
 use proptest::prelude::*;

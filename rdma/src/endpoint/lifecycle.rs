@@ -18,8 +18,9 @@ use super::wait::QUICK_POLLS;
 use super::{Endpoint, Team};
 use crate::biased::Biased;
 use crate::error::error;
-use crate::job::{Group, Job, blame_a_loss};
+use crate::job::{Group, Job, Mourner, blame_a_loss};
 use crate::memory::{Account, Maps};
+use crate::network::boot_id;
 use crate::{Result, Settings, thread};
 
 /// How often the service thread looks in, where each rank has a core.
@@ -45,6 +46,9 @@ pub(super) struct Inner {
     pid: u32,
 }
 
+/// Whose cores a rank runs on. Containers on one machine are several hosts, and share them.
+type Machine = [u8; 8];
+
 /// What a rank tells the others of a new endpoint, before its fabric's plug.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -53,22 +57,31 @@ struct Introduction {
     first_cpu: u16,
     last_cpu: u16,
     cpus: u16,
+    machine: Machine,
 }
 
 impl Introduction {
-    fn new(context: ContextId) -> Introduction {
+    fn new(context: ContextId, machine: Machine) -> Introduction {
         let allowed = sched_getaffinity(nix::unistd::Pid::from_raw(0)).unwrap_or_default();
         let cpus =
             (0..CpuSet::count() as u16).filter(|&cpu| allowed.is_set(cpu.into()) == Ok(true));
         let (first_cpu, last_cpu) =
             (cpus.clone().min().unwrap_or(0), cpus.clone().max().unwrap_or(0));
-        Introduction { context: context.0, first_cpu, last_cpu, cpus: cpus.count().max(1) as u16 }
+        Introduction {
+            context: context.0,
+            first_cpu,
+            last_cpu,
+            cpus: cpus.count().max(1) as u16,
+            machine,
+        }
     }
 
     /// How many of `all` run on each of this rank's cores.
     fn crowding(&self, all: &[Introduction]) -> u32 {
         let overlaps = |other: &&Introduction| {
-            other.first_cpu <= self.last_cpu && self.first_cpu <= other.last_cpu
+            other.machine == self.machine
+                && other.first_cpu <= self.last_cpu
+                && self.first_cpu <= other.last_cpu
         };
         all.iter().filter(overlaps).count().div_ceil(self.cpus.into()) as u32
     }
@@ -86,14 +99,13 @@ impl Endpoint {
         let served = endpoint.inner.clone();
         endpoint.service = Some(thread::spawn("toroid-service", move || served.serve())?);
         let bereaved = Arc::downgrade(&endpoint.inner);
-        job.bootstrap.watch(
-            group,
-            Arc::new(move |rank| {
-                if let Some(inner) = bereaved.upgrade() {
-                    inner.state.visit().bury(rank);
-                }
-            }),
-        );
+        let mourner: Mourner = Arc::new(move |rank| {
+            if let Some(inner) = bereaved.upgrade() {
+                inner.state.visit().bury(rank);
+            }
+        });
+        endpoint.inner.state.lock().context.bus().watch(mourner.clone())?;
+        job.bootstrap.watch(group, mourner);
         // Nobody sends until every context runs.
         job.bootstrap.allgather(group, &[])?;
         Ok(endpoint)
@@ -171,7 +183,9 @@ impl Inner {
         job.settings.pin_cost.inspect(|&cost| bus.set_pin_cost(cost));
         let rings = toroid_driver::context_bytes(layout.size() as usize);
         let account = account(&job, bus.dma_budget(), own_limit, rings)?;
-        let own = Introduction::new(bus.id());
+        let boot = job.bootstrap.hosts().map(|_| boot_id()).transpose()?;
+        let machine = boot.and_then(|id| id.first_chunk().copied()).unwrap_or_default();
+        let own = Introduction::new(bus.id(), machine);
         let blob = [own.as_bytes(), &bus.plug()].concat();
         let blobs = job.bootstrap.allgather(group, &blob)?;
         let (everyone, plugs): (Vec<_>, Vec<_>) =

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use toroid_card::{Node, Port};
 use toroid_driver::Card;
 use toroid_driver::vfio::{Device, PciCard, Share, VfioBus};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -11,6 +12,8 @@ use super::AnyBus;
 use super::sharing::{Borrower, Lender, SharedCard};
 use crate::error::error;
 use crate::job::{Bootstrap, Group, Invitation};
+use crate::network::boot_id;
+use crate::placement;
 use crate::settings::{self, variable};
 use crate::{Error, ErrorKind, Layout, Rank, Result};
 
@@ -31,7 +34,13 @@ struct Introduction {
     host: [u8; 36],
 }
 
-pub(super) fn open(layout: Layout, rank: Rank, bootstrap: &dyn Bootstrap) -> Result<Card<AnyBus>> {
+pub(super) fn open(
+    placed: &mut Layout,
+    is_mapped: bool,
+    rank: Rank,
+    bootstrap: &dyn Bootstrap,
+) -> Result<Card<AnyBus>> {
+    let layout = *placed;
     let (torus, (node, index), count) =
         (layout.torus(), layout.place(rank)?, layout.ranks_per_node());
     let invitation = Invitation::random()?;
@@ -45,7 +54,16 @@ pub(super) fn open(layout: Layout, rank: Rank, bootstrap: &dyn Bootstrap) -> Res
     let everyone = bootstrap.allgather(Group::FABRIC, own.as_bytes())?;
     let everyone: Vec<_> =
         everyone.chunks(size_of_val(&own)).flat_map(Introduction::read_from_bytes).collect();
-    let nodes: Vec<_> = everyone.chunks(count as usize).collect();
+    let seats = torus.nodes().flat_map(|node| (0..count).map(move |index| (node, index)));
+    let seated: Vec<_> =
+        seats.map(|(node, index)| everyone[layout.rank_on(node, index).index()]).collect();
+    let nodes: Vec<_> = seated.chunks(count as usize).collect();
+    if let Some(node) = nodes.iter().position(|it| it.iter().any(|mate| mate.host != it[0].host)) {
+        return Err(error!(
+            Invalid,
+            "the {count} ranks of node {node} share a card, so they must share a host"
+        ));
+    }
     let (before, mates) = (&nodes[..node.0.into()], nodes[usize::from(node.0)]);
     let pids: Vec<_> = mates.iter().map(|mate| mate.pid).collect();
     let here =
@@ -68,18 +86,30 @@ pub(super) fn open(layout: Layout, rank: Rank, bootstrap: &dyn Bootstrap) -> Res
         Ok(card)
     };
     let card = agree(bootstrap, device.and_then(take_share))?;
+    if !is_mapped {
+        *placed = follow_cables(&card, layout, bootstrap)?;
+    }
+    let (node, _) = placed.place(rank)?;
+    if *placed != layout {
+        let renumbered = if index == 0 { card.reset(torus, node) } else { Ok(()) };
+        agree(bootstrap, renumbered.map_err(Error::from))?;
+    }
     agree(bootstrap, card.check_cables(torus, node).map_err(Error::from))?;
     bootstrap.close(Group::FABRIC)?;
     Ok(card)
 }
 
-fn boot_id() -> Result<[u8; 36]> {
-    let read = || {
-        let mut id = [0; 36];
-        let mut file = std::fs::File::open("/proc/sys/kernel/random/boot_id")?;
-        std::io::Read::read_exact(&mut file, &mut id).map(|()| id)
-    };
-    read().map_err(Error::during("identify this host"))
+/// Where the cables put the cards, which have been reset with the numbers of `layout`. If they make
+/// no such torus, the layout stands, and checking it names a port that is wrong.
+fn follow_cables(card: &Card<AnyBus>, layout: Layout, bootstrap: &dyn Bootstrap) -> Result<Layout> {
+    const SILENT: u32 = u32::MAX;
+    let heard = Port::ALL.map(|port| card.link(port).neighbor.map_or(SILENT, |node| node.0.into()));
+    let all = bootstrap.allgather(Group::FABRIC, heard.as_bytes())?;
+    let all: Vec<_> =
+        all.chunks(size_of_val(&heard)).flat_map(<[u32; 6]>::read_from_bytes).collect();
+    let hears = |node| all[layout.rank_on(node, 0).index()].map(|it| it.try_into().ok().map(Node));
+    let neighbors: Vec<_> = layout.torus().nodes().map(hears).collect();
+    Ok(placement::from_cables(layout, &neighbors).unwrap_or(layout))
 }
 
 /// The card of the node at `position` among the job's `wanted` nodes on this host.

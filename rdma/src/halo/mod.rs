@@ -96,7 +96,10 @@ impl Lattice {
         }
         layout.place(rank)?;
         let mapping = Mapping::new(self, layout)?;
-        let (grid, place) = (mapping.grid(), mapping.place(rank));
+        // A split that the program gives counts ranks; one that follows the torus counts places.
+        let torus = if self.ranks.is_some() { layout.unseated() } else { layout };
+        let (node, index) = torus.place(rank)?;
+        let (grid, place) = (mapping.grid(), mapping.place(Rank(torus.seat(node, index))));
         let extents: Vec<_> = (0..dims).map(|d| self.extents[d] / grid[d]).collect();
         let (mut strides, mut bytes) = (Vec::new(), element);
         for (&extent, depth) in extents.iter().zip(self.depth) {
@@ -126,7 +129,7 @@ impl Lattice {
                         let wrapped = at.rem_euclid(grid[d].into());
                         (at == wrapped || !self.open[d]).then_some(wrapped as u32)
                     });
-                    Some(mapping.rank_at(&there.collect::<Option<Vec<_>>>()?).0)
+                    Some(torus.rank_in(mapping.rank_at(&there.collect::<Option<Vec<_>>>()?).0).0)
                 };
                 let (boundary, ghosts) =
                     (self.slab(&block, &way, false), self.slab(&block, &way, true));

@@ -9,6 +9,7 @@ mod pmix;
 mod threads;
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::fabric::{self, AnyBus};
 use crate::memory::{Account, Heap};
 use crate::settings::{self, variable};
 use crate::thread::lock;
-use crate::{Error, Rank, Result, Settings, biased};
+use crate::{Error, Rank, Result, Settings, biased, placement};
 use board::Board;
 pub(crate) use board::Note;
 pub use board::RankStatus;
@@ -48,6 +49,11 @@ pub(crate) type Mourner = Arc<dyn Fn(Rank) + Send + Sync>;
 pub(crate) trait Bootstrap: Send + Sync {
     /// A number that this job's ranks share, and other jobs are unlikely to.
     fn job_key(&self) -> u32;
+
+    /// A number for each rank's host, if there is more than one.
+    fn hosts(&self) -> Option<&[u32]> {
+        None
+    }
 
     /// Every rank's blob, in order and end to end. They are all as long, and small.
     fn allgather(&self, group: Group, blob: &[u8]) -> Result<Vec<u8>>;
@@ -135,7 +141,7 @@ impl Job {
     }
 
     fn join_through<B: Bootstrap + 'static>(
-        settings: Settings,
+        mut settings: Settings,
         rank: Rank,
         connect: impl FnOnce() -> Result<B>,
     ) -> Result<Arc<Job>> {
@@ -143,7 +149,13 @@ impl Job {
         settings.fabric.prepare();
         let bootstrap: Box<dyn Bootstrap> = Box::new(connect()?);
         let board = Board::new(bootstrap.job_key(), rank, settings.layout.size())?;
-        let card = fabric::open_card(&settings, rank, &*bootstrap)?;
+        let map = variable::<PathBuf>(settings::MAP)?;
+        settings.layout = match (&map, bootstrap.hosts()) {
+            (Some(map), _) => placement::from_map(settings.layout, map)?,
+            (None, Some(hosts)) => placement::by_host(settings.layout, hosts),
+            (None, None) => settings.layout,
+        };
+        let card = fabric::open_card(&mut settings, map.is_some(), rank, &*bootstrap)?;
         let groups = AtomicU32::new(Group::FABRIC.0 + 1);
         let heap = Arc::new(Heap::new(settings.fabric.likes_huge_pages()));
         Ok(Arc::new(Job {

@@ -3,7 +3,7 @@
 //! Those launchers end a job when one of its ranks dies or exits with PMIx open. So PMIx stays open
 //! for as long as a group does, and a rank that leaves without finalizing is named by the launcher.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Mutex, OnceLock};
 
@@ -12,6 +12,7 @@ use toroid_card::Torus;
 use super::libpmix::Session;
 use super::{Bootstrap, Group};
 use crate::error::error;
+use crate::network::boot_id;
 use crate::settings::{RANKS_PER_NODE, TORUS, variable};
 use crate::thread::lock;
 use crate::{Layout, Rank, Result};
@@ -53,6 +54,7 @@ pub(super) struct Pmix {
     pub rank: Rank,
     size: u32,
     job_key: u32,
+    hosts: Option<Vec<u32>>,
 }
 
 impl Pmix {
@@ -65,14 +67,9 @@ impl Pmix {
         let session = line.session()?;
         let (size, here) =
             (session.job_number("pmix.job.size")?, session.job_number("pmix.local.size")?);
-        if here != size {
-            return Err(error!(
-                Invalid,
-                "only {here} of the job's {size} ranks are on this host, and Toroid needs them all"
-            ));
-        }
+        let hosts = (here != size).then(|| number_hosts(session, size)).transpose()?;
         let job_key = BuildHasherDefault::<DefaultHasher>::new().hash_one(session.namespace());
-        Ok(Some(Pmix { rank: session.rank(), size, job_key: job_key as u32 }))
+        Ok(Some(Pmix { rank: session.rank(), size, job_key: job_key as u32, hosts }))
     }
 
     /// The torus that the environment names, or else the one closest to a cube.
@@ -96,9 +93,24 @@ impl Pmix {
     }
 }
 
+/// For each rank, the first that has the same kernel and host name. Not every launcher numbers hosts.
+fn number_hosts(session: &Session, size: u32) -> Result<Vec<u32>> {
+    const KEY: &str = "toroid.host";
+    let system = nix::sys::utsname::uname().map_err(crate::Error::during("name this host"))?;
+    session.exchange(KEY, &[&boot_id()?, system.nodename().as_encoded_bytes()].concat())?;
+    let mut firsts = HashMap::new();
+    (0..size)
+        .map(|rank| Ok(*firsts.entry(session.published(Rank(rank), KEY)?).or_insert(rank)))
+        .collect()
+}
+
 impl Bootstrap for Pmix {
     fn job_key(&self) -> u32 {
         self.job_key
+    }
+
+    fn hosts(&self) -> Option<&[u32]> {
+        self.hosts.as_deref()
     }
 
     fn allgather(&self, group: Group, blob: &[u8]) -> Result<Vec<u8>> {

@@ -1,0 +1,163 @@
+//! The stream to one peer, the connection that carries it for now, and when to write.
+
+use std::io::ErrorKind::{InvalidData, WouldBlock};
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use toroid_card::{Class, Packet, PacketKind};
+
+use super::handshake::Greeting;
+use super::socket::Socket;
+use super::stream::Stream;
+
+/// So many transfers after each poll go at once. Later ones are a burst, and share a write.
+const PROMPT_TRANSFERS: u32 = 2;
+
+/// A burst is written when it has gathered for this long or is this large, and at the next poll.
+const BATCH_TIME: Duration = Duration::from_micros(50);
+const BATCH_BYTES: usize = 64 << 10;
+
+/// The pause before dialling again. It lets the other end's call through when both have dialled.
+const REDIAL: Duration = Duration::from_millis(20);
+
+/// A peer counts as dead after so many malformed frames. It would send the same one for ever.
+const MAX_OFFENCES: u32 = 3;
+
+pub(super) enum Line {
+    /// To be dialled at this time.
+    Down(Instant),
+    /// Dialled at this time.
+    Dialling(Greeting, Instant),
+    Up(Socket),
+    Dead,
+}
+
+pub(super) struct Cable {
+    pub peer: u32,
+    pub stream: Stream,
+    pub line: Line,
+    /// When the first of the failed calls since the line was last up was made.
+    pub failing_since: Option<Instant>,
+    /// The engine has a link to it, or has been asked to make one.
+    pub is_known: bool,
+    /// A reply found no room. Requests then wait, so that a peer cannot pile replies up here.
+    replies_wait: bool,
+    offences: u32,
+    prompt_transfers: u32,
+    last_write: Instant,
+}
+
+/// A cable, as the switchboard and the engine's link share it. Only one thread runs them at a time.
+#[derive(Clone)]
+pub(super) struct SharedCable(Arc<Mutex<Cable>>);
+
+impl SharedCable {
+    pub fn new(peer: u32, stream: Stream) -> SharedCable {
+        let now = Instant::now();
+        SharedCable(Arc::new(Mutex::new(Cable {
+            peer,
+            stream,
+            line: Line::Down(now),
+            failing_since: None,
+            is_known: false,
+            replies_wait: false,
+            offences: 0,
+            prompt_transfers: 0,
+            last_write: now,
+        })))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Cable> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Cable {
+    pub fn reserve(&mut self, class: Class, len: usize) -> Option<NonNull<u8>> {
+        let room = self.stream.outboxes[class as usize].reserve(len);
+        if class == Class::Reply {
+            self.replies_wait = room.is_none();
+        }
+        room.map(|payload| NonNull::from(payload).cast())
+    }
+
+    pub fn send(&mut self, class: Class, packet: Packet) {
+        self.stream.outboxes[class as usize].push(packet);
+        let unsent = self.stream.unsent();
+        let is_due = if packet.control.last() {
+            self.prompt_transfers += 1;
+            self.prompt_transfers <= PROMPT_TRANSFERS
+                || unsent >= BATCH_BYTES
+                || packet.control.kind() == PacketKind::Message
+                || self.last_write.elapsed() > BATCH_TIME
+        } else {
+            unsent >= self.stream.window.0 / 4 || packet.payload_len() == 0
+        };
+        if is_due {
+            self.flush();
+        }
+    }
+
+    pub fn is_ready(&self, class: Class) -> bool {
+        let is_held = class == Class::Request && self.replies_wait;
+        self.stream.inboxes[class as usize].is_ready()
+            && (!is_held || matches!(self.line, Line::Dead))
+    }
+
+    pub fn has_work(&self) -> bool {
+        Class::ALL.into_iter().any(|class| self.is_ready(class))
+    }
+
+    pub fn consume(&mut self, class: Class, payload_len: usize) {
+        if self.stream.consume(class, payload_len) {
+            self.flush();
+        }
+    }
+
+    /// The program has stopped posting. Returns whether anything was written.
+    pub fn end_burst(&mut self) -> bool {
+        self.prompt_transfers = 0;
+        self.flush()
+    }
+
+    /// A failure is left for [`receive`](Self::receive) to find, after what has already arrived.
+    pub fn flush(&mut self) -> bool {
+        let Line::Up(socket) = &mut self.line else { return false };
+        let mut wrote = false;
+        while let Ok(1..) = self.stream.transmit(socket) {
+            wrote = true;
+        }
+        if wrote {
+            self.last_write = Instant::now();
+        }
+        wrote
+    }
+
+    /// Reads until there is a packet for the engine. Returns whether anything happened.
+    pub fn receive(&mut self) -> bool {
+        let mut moved = false;
+        while let Line::Up(socket) = &mut self.line {
+            match self.stream.receive(socket) {
+                // Frames with no packet cost the sender no credit, and could come for ever.
+                Ok(true) if !moved && !self.stream.has_packets() => moved = true,
+                Ok(_) => return true,
+                Err(error) if error.kind() == WouldBlock => break,
+                Err(error) => {
+                    self.offences += u32::from(error.kind() == InvalidData);
+                    if self.offences == MAX_OFFENCES {
+                        self.stream.heard.push(self.peer);
+                    }
+                    self.hang_up();
+                    return true;
+                }
+            }
+        }
+        moved
+    }
+
+    pub fn hang_up(&mut self) {
+        self.line = Line::Down(Instant::now() + REDIAL);
+    }
+}
