@@ -48,7 +48,7 @@ placement() {
 # The solver takes as many iterations to the same solution as it does on one host.
 solver() {
     solution() { grep -Eo '"(iterations|solution_norm)": *[0-9]+(\.[0-9]{3})?' log; }
-    local solve=(bench dslash --sizes 256 --time 1ms --json)
+    local solve=(bench dslash --lattice 4x4x4x8 --time 1ms --json)
     "$toroid" "${solve[@]}" -n 4 >log || fail "the solver on one host"
     solution >expected
     job 4 "$toroid" "${solve[@]}" >log || fail "the solver"
@@ -61,7 +61,7 @@ mpi() {
         mpicc -std=gnu11 -O2 "$here/../mpi/$program.c" -o $program -pthread \
             -I"$stage/include" -L"$stage/lib" -Wl,-rpath,"$stage/lib" -ltoroid
         launcher=("$toroid" mpirun)
-        job 4 ./$program >log 2>&1 || fail "MPI $program"
+        job 6 ./$program across-hosts >log 2>&1 || fail "MPI $program"
         launcher=(mpirun)
         echo "MPI $program: passed"
     done

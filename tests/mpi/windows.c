@@ -130,7 +130,9 @@ static size_t a_dynamic_window_follows_what_is_attached(void) {
     return 6 * LEN;
 }
 
-int main(void) {
+/* Any argument leaves out the last test, in which Open MPI 4.1.4 deadlocks across hosts. */
+int main(int argc, char **argv) {
+    (void)argv;
     const struct test tests[] = {
         TEST(puts_and_gets_finish_at_a_fence),
         TEST(a_strided_put_finishes_between_start_and_complete),
@@ -140,5 +142,5 @@ int main(void) {
         TEST(a_dynamic_window_follows_what_is_attached),
     };
     start(MPI_THREAD_SINGLE);
-    return run_all(tests, COUNT(tests));
+    return run_all(tests, COUNT(tests) - (argc > 1));
 }
