@@ -40,7 +40,8 @@ pub(crate) fn by_host(layout: Layout, hosts: &[u32]) -> Layout {
 /// The box of so many nodes that tiles the torus with the fewest cables between boxes.
 fn best_block(torus: Torus, nodes: u32) -> [u32; 3] {
     let dims = torus.dims();
-    let sides = |axis: usize| (1..=dims[axis]).rev().filter(move |side| dims[axis] % side == 0);
+    let sides =
+        |axis: usize| (1..=dims[axis]).rev().filter(move |&side| dims[axis].is_multiple_of(side));
     let boxes = sides(0).flat_map(|x| sides(1).map(move |y| [x, y, nodes / (x * y)]));
     let tiles = |&[x, y, z]: &[u32; 3]| x * y * z == nodes && dims[2].is_multiple_of(z);
     let cut = |block: &[u32; 3]| {

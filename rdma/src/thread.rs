@@ -8,12 +8,18 @@ use crate::{Error, Result};
 
 /// Starts a thread that takes no signals, so that the program's reach the program.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    without_signals(|| Builder::new().name(name.into()).stack_size(512 << 10).spawn(body))?
+        .map_err(Error::during("start a thread"))
+}
+
+/// Calls `start` with every signal blocked, which any thread that it starts inherits.
+pub(crate) fn without_signals<T>(start: impl FnOnce() -> T) -> Result<T> {
     let mask = SigSet::all()
         .thread_swap_mask(SigmaskHow::SIG_SETMASK)
         .map_err(Error::during("block signals"))?;
-    let thread = Builder::new().name(name.into()).stack_size(512 << 10).spawn(body);
+    let started = start();
     mask.thread_set_mask().map_err(Error::during("restore the signal mask"))?;
-    thread.map_err(Error::during("start a thread"))
+    Ok(started)
 }
 
 /// Locks a mutex whose data stays valid if a holder panics.

@@ -92,13 +92,14 @@ impl Session {
             });
             Ok((init(&mut session.own, null(), 0), session))
         };
-        let (status, session) = load().map_err(|cause: libloading::Error| {
-            error!(
-                Device,
-                "mpirun or srun started this program, but {cause}: install PMIx, or add the \
+        let (status, session) =
+            crate::thread::without_signals(load)?.map_err(|cause: libloading::Error| {
+                error!(
+                    Device,
+                    "mpirun or srun started this program, but {cause}: install PMIx, or add the \
                  launcher's lib folder to LD_LIBRARY_PATH"
-            )
-        })?;
+                )
+            })?;
         session.check(status, "reach the launcher")?;
         Ok(ManuallyDrop::into_inner(session))
     }
