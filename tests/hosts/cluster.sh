@@ -8,11 +8,17 @@ work=$(mktemp -d /tmp/toroid-hosts-XXXXXXXX)
 export CLUSTER=${work##*/} TMPDIR=$work OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 made=()
 
-remove_cluster() {
-    for name in "${made[@]}"; do
-        ip netns pids "$name" | xargs -r kill -KILL 2>/dev/null || true
-        ip netns delete "$name"
+# Ends whatever runs on the hosts, and its mpirun.
+end_jobs() {
+    for namespace in "${made[@]}"; do
+        ip netns pids "$namespace" | xargs -r kill -KILL || true
     done
+    wait
+} 2>/dev/null
+
+remove_cluster() {
+    end_jobs
+    for namespace in "${made[@]}"; do ip netns delete "$namespace"; done
     rm -rf "$work"
 }
 trap remove_cluster EXIT

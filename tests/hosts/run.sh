@@ -22,13 +22,19 @@ soon() {
 exist() { stat "$@" >/dev/null 2>&1; }
 
 conformance() {
+    all_passed() { [ "$(grep -c '^passed ' log)" = "$passes" ]; }
     "$tests/conformance" --batch >batches
     while read -r name ranks torus per_node passes; do
-        # mpirun would end the job at a death.
-        [[ $name = *::* ]] && survive=--enable-recovery || survive=
-        TOROID_TORUS=$torus TOROID_RANKS_PER_NODE=$per_node \
-            job "$ranks" $survive "$tests/conformance" --batch "$name" >log 2>&1 || [ "$survive" ] || fail "$name"
-        [ "$(grep -c '^passed ' log)" = "$passes" ] || fail "$name"
+        local -x TOROID_TORUS=$torus TOROID_RANKS_PER_NODE=$per_node
+        if [[ $name = *::* ]]; then
+            # A rank dies. This mpirun then lets the others live, but may itself never end.
+            : >log
+            job "$ranks" --enable-recovery "$tests/conformance" --batch "$name" >log 2>&1 &
+            soon all_passed
+            end_jobs
+        else
+            job "$ranks" "$tests/conformance" --batch "$name" >log 2>&1 && all_passed || fail "$name"
+        fi
         echo "conformance $name: $(sort -u log | grep -c '^passed ') passed"
     done <batches
 }
@@ -92,7 +98,7 @@ heal() {
 
 silence() {
     rm -f ready-*
-    TOROID_HOST_TIMEOUT=2s job 6 sh -c 'echo $$ >pid-$PMIX_RANK; exec "$0" wait' "$tests/cables" >log 2>&1 &
+    TOROID_HOST_TIMEOUT=2s job 6 "$tests/cables" wait >log 2>&1 &
     soon exist ready-{0..5}
     cable b down
     local start=$SECONDS
@@ -102,8 +108,7 @@ silence() {
     for living in dead-{0,1,4,5}-{0,1,4,5} dead-{2,3}-{2,3}; do
         ! exist "$living" || fail "$living"
     done
-    kill "$(cat pid-0)"
-    wait $! || true
+    end_jobs
     cable b up
 }
 
