@@ -17,6 +17,7 @@ end_jobs() {
 } 2>/dev/null
 
 remove_cluster() {
+    trap '' INT TERM
     end_jobs
     for namespace in "${made[@]}"; do ip netns delete "$namespace"; done
     rm -rf "$work"

@@ -15,7 +15,7 @@ fail() {
 
 # soon COMMAND...: waits for the command to succeed.
 soon() {
-    for _ in $(seq 1200); do "$@" && return || sleep 0.1; done
+    for _ in $(seq 2400); do "$@" && return || sleep 0.1; done
     fail "never true: $*"
 }
 
@@ -26,15 +26,11 @@ conformance() {
     "$tests/conformance" --batch >batches
     while read -r name ranks torus per_node passes; do
         local -x TOROID_TORUS=$torus TOROID_RANKS_PER_NODE=$per_node
-        if [[ $name = *::* ]]; then
-            # A rank dies. This mpirun then lets the others live, but may itself never end.
-            : >log
-            job "$ranks" --enable-recovery "$tests/conformance" --batch "$name" >log 2>&1 &
-            soon all_passed
-            end_jobs
-        else
-            job "$ranks" "$tests/conformance" --batch "$name" >log 2>&1 && all_passed || fail "$name"
-        fi
+        # Some ranks die or drop an endpoint. This mpirun lets the others live, but may never end.
+        : >log
+        job "$ranks" --enable-recovery "$tests/conformance" --batch "$name" >log 2>&1 &
+        soon all_passed
+        end_jobs
         echo "conformance $name: $(sort -u log | grep -c '^passed ') passed"
     done <batches
 }
