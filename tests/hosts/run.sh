@@ -89,7 +89,7 @@ heal() {
     cable b up
     touch healed
     wait $! || fail "a healed link"
-    echo "a healed link: $(head -1 log)"
+    echo "a healed link: $(grep -m1 rounds log)"
 }
 
 silence() {
