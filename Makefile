@@ -24,7 +24,7 @@ TESTS := test-rust
 .DEFAULT_GOAL := build
 include $(wildcard */rules.mk */*/rules.mk)
 
-.PHONY: build install stage test packages docs lint $(INSTALLS) $(TESTS)
+.PHONY: build install stage programs test packages docs lint $(INSTALLS) $(TESTS)
 # The tests use both cores.
 .NOTPARALLEL:
 
@@ -44,6 +44,10 @@ install-core: build
 
 stage:
 	$(MAKE) install PREFIX=$(STAGE) DESTDIR=
+
+# With --examples, Cargo picks the same features as for the tests, and builds no library twice.
+programs:
+	$(CARGO) build --locked --workspace --bins --examples
 
 test: packages $(TESTS)
 

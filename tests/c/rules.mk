@@ -3,12 +3,11 @@ TESTS += test-clients
 CLIENTS := $(TARGET)/clients
 
 # Programs built against the installed library, as users build theirs.
-test-clients: stage
+test-clients: stage programs
 	mkdir -p $(CLIENTS)
 	$(CC) -std=c11 -O2 $(WARNINGS) examples/halo.c -o $(CLIENTS)/halo $(TOROID_FLAGS)
 	$(TOROID) run --torus 2x2x2 -- $(CLIENTS)/halo
 	$(TOROID) run --torus 3x2x1 -- $(CLIENTS)/halo
-	$(CARGO) build --locked -p toroid-rdma --example halo
 	$(TOROID) run --torus 2x2x2 -- $(TARGET)/debug/examples/halo
 	$(CC) -std=gnu11 -O2 $(WARNINGS) tests/c/api.c -o $(CLIENTS)/api $(TOROID_FLAGS)
 	$(CXX) -x c++ -O2 $(WARNINGS) tests/c/api.c -o $(CLIENTS)/api++ $(TOROID_FLAGS)
