@@ -26,7 +26,8 @@ pub struct Args {
 pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
     Settings::from_environment()?;
     refuse_other_transports(&arguments)?;
-    let mut path = component_folder()?.into_os_string();
+    let (series, folder) = component_folder()?;
+    let mut path = folder.into_os_string();
     let others = [COMPONENT_PATH, "OMPI_MCA_mca_base_component_path"].into_iter();
     path.push(":");
     path.push(
@@ -37,6 +38,10 @@ pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
     mpirun.env(COMPONENT_PATH, path).env_remove("OMPI_MCA_mca_base_component_path");
     for (framework, components) in CHOICES {
         mpirun.env(format!("OMPI_MCA_{framework}"), components);
+    }
+    if series == "4.1" {
+        // The BTL leaves it the windows that span hosts, where osc/rdma goes wrong before 4.1.5.
+        mpirun.env("OMPI_MCA_osc", "rdma,sm,pt2pt");
     }
     // Ranks on other hosts inherit only what is named.
     for (name, _) in
@@ -64,8 +69,8 @@ fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Where `make install` puts the BTL for the Open MPI on PATH.
-fn component_folder() -> Result<PathBuf> {
+/// The series of the Open MPI on PATH, and where `make install` puts the BTL for it.
+fn component_folder() -> Result<(String, PathBuf)> {
     let output = Command::new("mpirun")
         .arg("--version")
         .output()
@@ -86,5 +91,5 @@ fn component_folder() -> Result<PathBuf> {
          with that Open MPI on PATH, and use the toroid that it installs",
         folder.display()
     );
-    Ok(folder)
+    Ok((series, folder))
 }

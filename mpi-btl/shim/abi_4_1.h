@@ -4,6 +4,9 @@
 
 #define ABI_FLAGS 0
 
+/* Before 4.1.5, osc/rdma can take one rank for another in a window that spans hosts. */
+#define ABI_WINDOWS_MAY_SPAN_HOSTS (OPAL_RELEASE_VERSION >= 5)
+
 static inline void abi_deliver(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *sender,
                                mca_btl_base_tag_t tag, mca_btl_base_segment_t *segment) {
     const mca_btl_active_message_callback_t *handler = &mca_btl_base_active_message_trigger[tag];

@@ -29,6 +29,9 @@ static mca_btl_base_module_t **initialize(int *count, bool progress_threads, boo
     size_t eager = shim_module.btl_eager_limit, piece = shim_module.btl_max_send_size;
     shim_transport = toroid_btl_open(OPAL_PROC_MY_NAME.vpid, eager > piece ? eager : piece,
                                      progress_threads || mpi_threads, &shim_upcalls);
+    /* With no atomics on offer, osc/rdma leaves windows to osc/pt2pt. */
+    if (!ABI_WINDOWS_MAY_SPAN_HOSTS && toroid_btl_size(shim_transport) > opal_process_info.num_local_peers + 1u)
+        shim_module.btl_flags &= ~(MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS);
     modules[0] = &shim_module;
     *count = 1;
     return modules;

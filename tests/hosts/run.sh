@@ -63,7 +63,7 @@ mpi() {
         mpicc -std=gnu11 -O2 "$here/../mpi/$program.c" -o $program -pthread \
             -I"$stage/include" -L"$stage/lib" -Wl,-rpath,"$stage/lib" -ltoroid
         launcher=("$toroid" mpirun)
-        job 6 ./$program across-hosts >log 2>&1 || fail "MPI $program"
+        job 7 ./$program across-hosts >log 2>&1 || fail "MPI $program"
         launcher=(mpirun)
         echo "MPI $program: passed"
     done

@@ -130,7 +130,7 @@ static size_t a_dynamic_window_follows_what_is_attached(void) {
     return 6 * LEN;
 }
 
-/* Any argument leaves out the last test, in which Open MPI 4.1.4 deadlocks across hosts. */
+/* Any argument leaves out the last test, which osc/pt2pt cannot pass: it needs the target to call MPI. */
 int main(int argc, char **argv) {
     (void)argv;
     const struct test tests[] = {
@@ -138,8 +138,8 @@ int main(int argc, char **argv) {
         TEST(a_strided_put_finishes_between_start_and_complete),
         TEST(no_update_of_a_shared_counter_is_lost),
         TEST(single_words_of_both_widths_are_updated_by_the_card),
-        TEST(a_target_that_makes_no_call_is_still_written),
         TEST(a_dynamic_window_follows_what_is_attached),
+        TEST(a_target_that_makes_no_call_is_still_written),
     };
     start(MPI_THREAD_SINGLE);
     return run_all(tests, COUNT(tests) - (argc > 1));
