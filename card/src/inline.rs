@@ -28,12 +28,13 @@ pub unsafe fn load(from: *const u8, len: usize) -> Inline {
         let word = |at: usize| from.add(at).cast::<u64>().read_unaligned();
         let half = |at: usize| u64::from(from.add(at).cast::<u32>().read_unaligned());
         let byte = |at: usize| u64::from(from.add(at).read()) << (8 * at);
-        if len >= 8 {
+        if len == 8 {
+            [word(0), 0, 0, 0]
+        } else if len > 8 {
             // The last word may overlap the one before, and is shifted down to its own bytes.
             let last = word(len - 8) >> (8 * (len.wrapping_neg() % 8));
             match len {
-                ..=8 => [last, 0, 0, 0],
-                9..=16 => [word(0), last, 0, 0],
+                ..=16 => [word(0), last, 0, 0],
                 17..=24 => [word(0), word(8), last, 0],
                 _ => [word(0), word(8), word(16), last],
             }

@@ -50,11 +50,13 @@ pub trait RingMemory {
 
 /// Where one end of a ring stands.
 #[derive(Debug)]
+// Were `count` and `slot` adjacent, the compiler would step them through a vector register.
+#[repr(C)]
 struct Cursor {
     count: u64,
-    slot: usize,
     /// 1 on the first lap, so that zeroed memory is an empty ring.
     phase: u64,
+    slot: usize,
     entries: usize,
 }
 

@@ -95,6 +95,8 @@ pub(crate) enum AnyBus {
     Tcp(TcpBus),
 }
 
+// A tag of its own is quicker to test than one hidden in a field.
+#[repr(u8)]
 pub(crate) enum AnyContext {
     Direct(ModelContext<DirectWire>),
     Routed(ModelContext<RoutedWire<RankKeeper>>),
@@ -102,13 +104,23 @@ pub(crate) enum AnyContext {
     Tcp(Box<ModelContext<TcpWire>>),
 }
 
+/// Only on `direct` is a jump table a cost that shows, so the others are marked cold.
 macro_rules! on_any {
     ($type:ident, $value:expr, $inner:ident => $body:expr) => {
         match $value {
             $type::Direct($inner) => $body,
-            $type::Routed($inner) => $body,
-            $type::Vfio($inner) => $body,
-            $type::Tcp($inner) => $body,
+            $type::Routed($inner) => {
+                std::hint::cold_path();
+                $body
+            }
+            $type::Vfio($inner) => {
+                std::hint::cold_path();
+                $body
+            }
+            $type::Tcp($inner) => {
+                std::hint::cold_path();
+                $body
+            }
         }
     };
 }

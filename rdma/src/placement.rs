@@ -63,18 +63,31 @@ fn parse_map(layout: Layout, text: &str) -> Result<Layout> {
     let mut seats = vec![None; layout.size() as usize];
     let mut occupants = vec![0; layout.torus().node_count() as usize];
     let mut has_begun = false;
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    // Where the rank, x, y and z are, and how many columns there are.
+    let mut columns = ([0, 1, 2, 3], 4);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
         let line = line.split('#').next().unwrap_or_default();
         let fields = line.split([' ', '\t', ',', ';', '"']).filter(|field| !field.is_empty());
-        let fields: Vec<_> = fields.map(str::parse::<u32>).collect();
-        let is_title = !has_begun && fields.first().is_some_and(|first| first.is_err());
+        let fields: Vec<_> = fields.collect();
+        if !has_begun && !fields.iter().any(|field| field.parse::<f64>().is_ok()) {
+            let named = |name: &str| fields.iter().position(|it| it.eq_ignore_ascii_case(name));
+            if let [Some(rank), Some(x), Some(y), Some(z)] = ["rank", "x", "y", "z"].map(named) {
+                columns = ([rank, x, y, z], fields.len());
+            }
+            continue;
+        }
+        let numbers = columns.0.map(|column| fields.get(column)?.parse::<u32>().ok());
+        let is_title = !has_begun && numbers.iter().flatten().count() < 3;
         if fields.is_empty() || is_title {
             continue;
         }
         has_begun = true;
         let mut seat = || {
-            let [Ok(rank), Ok(x), Ok(y), Ok(z)] = fields[..] else {
-                return Err(error!(Invalid, "write a rank, then its x, y and z"));
+            let ([Some(rank), Some(x), Some(y), Some(z)], true) =
+                (numbers, fields.len() == columns.1)
+            else {
+                return Err(error!(Invalid, "write a rank, then its x, y and z, as whole numbers"));
             };
             layout.place(Rank(rank))?;
             let (node, _) = layout.place(layout.rank_at([x, y, z], 0)?)?;
@@ -164,6 +177,8 @@ mod tests {
         let saved =
             "\u{feff}Rank;X;Y;Z\r\n0;1;0;0\r\n;;;\r\n1, 0, 0, 0 # a\r\n2\t1\t0\t0\r\n3 0 0 0\r\n";
         assert_eq!(parse_map(plain, saved).unwrap(), clean);
+        let reordered = "Host,Z,Y,X,Rank\ra,0,0,1,0\ra,0,0,0,1\rb,0,0,1,2\rb,0,0,0,3";
+        assert_eq!(parse_map(plain, reordered).unwrap(), clean);
     }
 
     #[test]
