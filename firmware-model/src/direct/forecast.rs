@@ -9,6 +9,8 @@ use crate::prefetch::{self, LINE, WORTHWHILE};
 /// holds up all that follow. Asking for this many again at each packet overlaps those waits.
 const BURST_HEADERS: usize = 8;
 
+const SHORT_ANSWER: usize = 8 * LINE;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Span {
     pub start: usize,
@@ -65,9 +67,18 @@ impl Forecast {
         in_burst
     }
 
-    /// A request has come. In a conversation, this side speaks next.
+    /// A request has come. In a conversation this side speaks next, and a long answer cannot be
+    /// claimed too soon.
     #[inline(always)]
-    pub fn heard(&mut self) {
+    pub fn request_seen(&mut self) {
+        if self.answer.len > SHORT_ANSWER {
+            self.request_served();
+        }
+    }
+
+    /// A short answer is claimed only now, so that fetching the request's own bytes goes first.
+    #[inline(always)]
+    pub fn request_served(&mut self) {
         if std::mem::take(&mut self.spoke_last) && self.answer.len <= WORTHWHILE {
             prefetch::for_writing(self.answer.start, self.answer.len);
         }

@@ -186,7 +186,7 @@ impl Link for DirectLink {
     #[inline(always)]
     fn next_request(&mut self) -> Option<PacketControl> {
         let control = self.receivers[Class::Request as usize].first_word()?;
-        self.forecast.heard();
+        self.forecast.request_seen();
         Some(control.into())
     }
 
@@ -203,6 +203,9 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn consume(&mut self, class: Class, payload_len: usize) {
+        if class == Class::Request {
+            self.forecast.request_served();
+        }
         if self.receivers[class as usize].consume(payload_len)
             && let Ok(far) = &self.far
         {
