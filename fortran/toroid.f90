@@ -14,7 +14,7 @@ module toroid
         enumerator :: AM_NO_LOCAL_EVENT = 1, AM_NO_REMOTE_EVENT = 2
         enumerator :: AM_EVENT_PUT_DONE = 1, AM_EVENT_GET_DONE, AM_EVENT_SEND_DONE, AM_EVENT_WRITTEN
         enumerator :: AM_EVENT_READ, AM_EVENT_RECEIVED, AM_EVENT_PEER_DEAD
-        enumerator :: AM_INT32 = 0, AM_UINT32, AM_INT64, AM_UINT64, AM_FLOAT, AM_DOUBLE
+        enumerator :: AM_INT32 = 16, AM_UINT32, AM_INT64, AM_UINT64, AM_FLOAT, AM_DOUBLE
         enumerator :: AM_SUM = 0, AM_PRODUCT, AM_MIN, AM_MAX, AM_AND, AM_OR, AM_XOR
         enumerator :: AM_MAX_DIMS = 5
     end enum

@@ -91,9 +91,9 @@ typedef enum am_atomic_op {
     AM_ATOMIC_XOR,
 } am_atomic_op;
 
-// The type of the numbers in a reduction.
+// The type of the numbers in a reduction. None is also an am_op, so swapping the two is refused.
 typedef enum am_type {
-    AM_INT32 = 0,
+    AM_INT32 = 16,
     AM_UINT32,
     AM_INT64,
     AM_UINT64,
@@ -543,8 +543,9 @@ int am_lattice_block(const struct am_endpoint *ep,
                      const struct am_lattice *lattice,
                      struct am_block *block);
 
-// Plans the halo exchange of `field`, which holds the caller's block and outlives the plan. It is
-// collective. Memory from am_alloc is fastest.
+// Plans the halo exchange of `field`: the start of the caller's array of `block.bytes`, ghosts
+// included, which outlives the plan. Every rank calls it, with the same lattice. Memory from
+// am_alloc is fastest.
 int am_halo_create(struct am_endpoint *ep,
                    const struct am_lattice *lattice,
                    void *field,

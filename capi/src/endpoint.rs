@@ -1,6 +1,6 @@
 //! Joining and leaving a job, and where its ranks are.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -13,7 +13,7 @@ use crate::status::{fail, invalid, null, required, run};
 pub struct am_endpoint {
     pub(crate) endpoint: Endpoint,
     /// What `am_alloc` has given out, by address.
-    pub(crate) allocations: Mutex<HashMap<usize, Buffer>>,
+    pub(crate) allocations: Mutex<BTreeMap<usize, Buffer>>,
 }
 
 /// What a call that returns a rank gives for a null endpoint or a bad argument.

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use toroid_rdma::{Block, Endpoint, Exchange, Lattice, MAX_DIMS, Piece, Result, Routes};
 
-use crate::endpoint::{am_endpoint, with};
+use crate::endpoint::{am_endpoint, handle, with};
 use crate::status::{array, bytes, invalid, null, required, run};
 
 /// The most dimensions of a lattice.
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn am_lattice_block(
 /// # Safety
 /// As for [`am_halo_from_faces`].
 unsafe fn plan(
-    ep: &Endpoint,
+    ep: *mut am_endpoint,
     (memory, len): (*mut c_void, usize),
     routes: &Routes,
     halo: *mut *mut am_halo,
@@ -111,14 +111,19 @@ unsafe fn plan(
     let out = required(halo, "halo")?;
     // SAFETY: passed on from the caller.
     unsafe {
-        let exchange = ep.world().exchange_raw(bytes(memory, len, "field")?, len, routes)?;
+        let (ep, start) = (handle(ep)?, bytes(memory, len, "field")?);
+        let fit = ep.check_fit(memory, len);
+        // With no bytes it still takes part, and fails at every rank.
+        let len = if fit.is_ok() { len } else { 0 };
+        let exchange = fit.and(ep.endpoint.world().exchange_raw(start, len, routes))?;
         out.write(Box::into_raw(Box::new(am_halo(Mutex::new(exchange)))));
     }
     Ok(())
 }
 
-/// Plans the halo exchange of `field`, which holds the caller's block and outlives the plan. It is
-/// collective. Memory from am_alloc is fastest.
+/// Plans the halo exchange of `field`: the start of the caller's array of `block.bytes`, ghosts
+/// included, which outlives the plan. Every rank calls it, with the same lattice. Memory from
+/// am_alloc is fastest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn am_halo_create(
     ep: *mut am_endpoint,
@@ -128,8 +133,8 @@ pub unsafe extern "C" fn am_halo_create(
 ) -> c_int {
     // SAFETY: the caller's handle and memory.
     unsafe {
-        with(ep, |ep| {
-            let block = own_block(ep, lattice)?;
+        with(ep, |endpoint| {
+            let block = own_block(endpoint, lattice)?;
             plan(ep, (field, block.bytes), &block.routes, halo)
         })
     }
@@ -153,7 +158,7 @@ pub unsafe extern "C" fn am_halo_from_faces(
     };
     // SAFETY: the caller's handle and memory.
     unsafe {
-        with(ep, |ep| {
+        run(|| {
             let sends = pieces(array(sends, send_count, "sends")?);
             let receives = pieces(array(receives, receive_count, "receives")?);
             plan(ep, (memory, len), &Routes { sends, receives }, halo)

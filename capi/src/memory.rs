@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::PoisonError;
 
-use toroid_rdma::{BufferId, Permission};
+use toroid_rdma::{BufferId, Permission, Result};
 
 use crate::endpoint::{am_endpoint, handle, with};
 use crate::status::{bytes, invalid, required, run};
@@ -44,6 +44,23 @@ pub enum am_register_flags {
 const PBUF: u32 = am_register_flags::AM_PBUF as u32;
 const SBUF: u32 = am_register_flags::AM_SBUF as u32;
 const READ_ONLY_PBUF: u32 = PBUF | am_register_flags::AM_READ_ONLY as u32;
+
+impl am_endpoint {
+    /// Refuses a range that runs off the end of what `am_alloc` gave, since the library's own
+    /// memory may come next.
+    pub(crate) fn check_fit(&self, start: *mut c_void, len: usize) -> Result<()> {
+        let allocations = self.allocations.lock().unwrap_or_else(PoisonError::into_inner);
+        let below = allocations.range(..=start.addr()).next_back();
+        match below.map(|(first, buffer)| (start.addr() - first, buffer.len())) {
+            Some((offset, size)) if offset < size && len > size - offset => {
+                Err(invalid(format_args!(
+                    "{len} bytes are needed from offset {offset} of {size} bytes from am_alloc: allocate more"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 /// Zeroed, page-aligned memory on the fastest path. Any other memory works too.
 #[unsafe(no_mangle)]
@@ -98,6 +115,7 @@ pub unsafe extern "C" fn am_register(
     unsafe {
         with(ep, |endpoint| {
             let (start, out) = (bytes(addr, len, "addr")?, required(buf, "buf")?);
+            handle(ep)?.check_fit(addr, len)?;
             let id = match flags {
                 PBUF => endpoint.register_raw(start, len, Permission::ReadWrite),
                 READ_ONLY_PBUF => endpoint.register_raw(start, len, Permission::ReadOnly),

@@ -13,11 +13,11 @@ pub struct am_team {
     _team: Team,
 }
 
-/// The type of the numbers in a reduction.
+/// The type of the numbers in a reduction. None is also an am_op, so swapping the two is refused.
 #[repr(C)]
 #[allow(dead_code, reason = "C passes them as numbers")]
 pub enum am_type {
-    AM_INT32 = 0,
+    AM_INT32 = 16,
     AM_UINT32,
     AM_INT64,
     AM_UINT64,
@@ -155,10 +155,14 @@ unsafe fn reduce(
     root: Option<u32>,
 ) -> c_int {
     let body = |team: &Team| {
-        if number_type > am_type::AM_DOUBLE as u32 || op > am_op::AM_XOR as u32 {
-            return Err(invalid(format_args!("{number_type} is no am_type, or {op} is no am_op")));
+        let types = am_type::AM_INT32 as u32..=am_type::AM_DOUBLE as u32;
+        if !types.contains(&number_type) || op > am_op::AM_XOR as u32 {
+            return Err(invalid(format_args!(
+                "{number_type} is no am_type, or {op} is no am_op: the type comes first, as in \
+                 AM_DOUBLE, AM_SUM"
+            )));
         }
-        let how = (Scalar::from_bits(number_type as u8), Op::from_bits(op as u8));
+        let how = (Scalar::from_bits((number_type - types.start()) as u8), Op::from_bits(op as u8));
         let due = if root.is_none_or(|root| root == team.index()) { count } else { 0 };
         let (input, output) = (bytes(input, count, "input")?, bytes(output, due, "output")?);
         // SAFETY: passed on from the caller.

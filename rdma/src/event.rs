@@ -129,7 +129,7 @@ impl Event {
         let cure = match kind {
             ErrorKind::Bounds => "; check the length that was registered",
             ErrorKind::Invalid => "; the word's address must be a multiple of its size",
-            ErrorKind::Stale => "; exchange ids again after registering",
+            ErrorKind::Stale => "; exchange ids again after registering, and give no SBUF's",
             ErrorKind::Access => "; register it for writing",
             ErrorKind::NoMemory => WANT_OF_ROOM,
             ErrorKind::Truncated => "; post a larger one",

@@ -65,6 +65,7 @@ static void collectives(am_endpoint *ep) {
     OK(am_broadcast(team, &least, sizeof least, 0));
     CHECK(sum == size / 2. && least == -(int32_t)all[size - 1]);
     GIVES(AM_EINVAL, am_allreduce(team, &half, &sum, 1, AM_DOUBLE + 1, AM_SUM));
+    GIVES(AM_EINVAL, am_allreduce(team, &half, &sum, 1, AM_SUM, AM_DOUBLE));
     GIVES(AM_EINVAL, am_team_barrier(NULL));
     am_team_free(team);
 }
@@ -92,6 +93,14 @@ static void halos(am_endpoint *ep) {
     OK(am_halo_wait(halo));
     CHECK(field[1] == (rank ^ 1));
     am_halo_free(halo);
+
+    void *cramped; /* rank 0 leaves no room for the ghosts */
+    am_buf id;
+    OK(am_alloc(ep, rank ? block.bytes : block.bytes / 2, &cramped));
+    GIVES(AM_EINVAL, am_halo_create(ep, &lattice, cramped, &halo));
+    CHECK(strstr(am_last_error(), rank ? "other ranks" : "allocate more"));
+    GIVES(AM_EINVAL, am_register(ep, (char *)cramped + 1, block.bytes, AM_PBUF, &id));
+    OK(am_free(ep, cramped));
 
     lattice.extents[1] = 23;
     GIVES(AM_EINVAL, am_halo_create(ep, &lattice, field, &halo));

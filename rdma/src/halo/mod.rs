@@ -90,8 +90,8 @@ impl Lattice {
             let extents = self.extents.clone();
             return Err(error!(
                 Invalid,
-                "a lattice has 1 to {MAX_DIMS} dimensions and no size of zero, unlike {extents:?} \
-                 sites of {element} bytes"
+                "a lattice has 1 to {MAX_DIMS} dimensions and no size of zero: this one has {dims} \
+                 dimensions, the extents {extents:?} and an element of {element} bytes"
             ));
         }
         layout.place(rank)?;
