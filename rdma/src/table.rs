@@ -3,6 +3,7 @@
 //! Cells are separated by commas, semicolons, tabs, bars or spaces. Title lines may come first.
 //! A header names the columns, in any order and among others; with none they are taken in order.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
@@ -42,6 +43,8 @@ pub struct Row<'a> {
     pub line: usize,
     format: &'a Format,
     cells: &'a StringRecord,
+    /// The positions at which a point is known to be a decimal mark.
+    decimal_points: &'a BTreeSet<usize>,
 }
 
 #[derive(Debug)]
@@ -99,6 +102,10 @@ impl Table {
         // Comments go first, since they may hold quotes and separators.
         let kept = lines.map(|(index, line)| if index < skipped { "" } else { uncommented(line) });
         let body: String = kept.flat_map(|line| [line, "\n"]).collect();
+        let decimal_points = &match format.separator {
+            b';' => decimal_points(&body),
+            _ => BTreeSet::new(),
+        };
 
         let (mut reader, mut cells) = (reader(&body, format.separator), StringRecord::new());
         while reader.read_record(&mut cells).map_err(|cause| self.refuse(cause))? {
@@ -110,7 +117,7 @@ impl Table {
             }
             tidy(&mut cells, format.separator);
             if width(&cells) > 0 && format.header.as_ref() != Some(&cells) {
-                let row = Row { line, format: &format, cells: &cells };
+                let row = Row { line, format: &format, cells: &cells, decimal_points };
                 let outcome = row.check_width().and_then(|()| visit(&row));
                 outcome.map_err(|cause| self.refuse_line(line, cause))?;
             }
@@ -220,7 +227,10 @@ impl Row<'_> {
             return Err(error!(Invalid, "`{}` is missing", self.format.columns.names[column][0]));
         }
         // Files with semicolons come from places where 1.024 may be a thousand and 24.
-        let marks: &[char] = if self.format.separator == b';' { &['.', ','] } else { &[','] };
+        let is_settled =
+            self.format.positions[column].is_some_and(|at| self.decimal_points.contains(&at));
+        let is_in_doubt = self.format.separator == b';' && !is_settled;
+        let marks: &[char] = if is_in_doubt { &['.', ','] } else { &[','] };
         if let Some((before, after)) = cell.trim_start_matches('-').split_once(marks)
             && matches!(before.as_bytes(), [b'1'..=b'9', rest @ ..] if rest.len() < 3)
             && after.len() == 3
@@ -276,6 +286,19 @@ impl Row<'_> {
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     let mut builder = csv::ReaderBuilder::new();
     builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
+}
+
+/// Among semicolons, the positions of cells such as `1.5`, whose point cannot mark thousands.
+fn decimal_points(body: &str) -> BTreeSet<usize> {
+    let settles = |cell: &str| {
+        cell.split_once('.').is_some_and(|(_, after)| after.len() != 3)
+            && cell.parse::<f64>().is_ok()
+    };
+    let mut positions = BTreeSet::new();
+    for cells in reader(body, b';').records().flatten() {
+        positions.extend((0..cells.len()).filter(|&at| settles(cells[at].trim())));
+    }
+    positions
 }
 
 fn split(line: &str, separator: u8) -> StringRecord {

@@ -45,6 +45,14 @@ fn a_task_file_gives_loads_or_coordinates_or_both() {
 }
 
 #[test]
+fn among_semicolons_a_column_that_has_a_decimal_point_settles_the_others() {
+    let settled = read("0,1,1", Some("task;load\n0;1.125\n1;4.5")).unwrap();
+    assert_eq!(settled.loads(), Some(&[0.25, 1.0][..]));
+    let error = read("0,1,1", Some("task;load;x\n0;1.125;0.5\n1;4;1")).unwrap_err();
+    assert!(error.contains("load `1.125` may hold a thousands separator"), "{error}");
+}
+
+#[test]
 fn a_malformed_table_is_refused_by_line() {
     for (graph, task_file, cause) in [
         ("from,to,bytes\n", None, "graph: it names no task"),
