@@ -143,7 +143,7 @@ fn measure() -> Result<Profile> {
 
     let rate = |nanos: f64| (100. * LONG as f64 / nanos).ceil() / 100.;
     let mut profile = Profile {
-        name: "this host".into(),
+        name: "this-host".into(),
         fabric: Fabric::Direct,
         host_post: post.round() as Nanos,
         host_poll: poll.round() as Nanos,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::json;
 use toroid_driver::DriverError;
@@ -88,6 +88,7 @@ impl Cards {
 
 fn serve(torus: Torus, dir: PathBuf, injection: &Injection) -> Result<()> {
     let faults = Faults::new(torus, &injection.faults, injection.seed)?;
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     // Blocked before any thread starts, so that the sockets are removed on the way out.
     let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     endings.thread_block()?;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use toroid_rdma::launch::{Binding, Launch};
 use toroid_rdma::map_file::MapFile;
@@ -13,8 +13,7 @@ use toroid_rdma::{Fabric, FaultSpec, Layout, PinCost, Settings, Torus, settings}
 #[derive(clap::Args, Clone)]
 pub struct Shape {
     /// How many ranks to start, on the torus closest to a cube
-    #[arg(short = 'n', long, value_name = "N", env = settings::RANKS)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
+    #[arg(short = 'n', long, value_name = "N", env = settings::RANKS, value_parser = rank_count)]
     ranks: Option<u32>,
     /// The shape of the torus, such as 4x4x2
     #[arg(long, value_name = "XxYxZ", env = settings::TORUS)]
@@ -23,6 +22,12 @@ pub struct Shape {
     #[arg(long, value_name = "K", env = settings::RANKS_PER_NODE)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     ranks_per_node: Option<u32>,
+}
+
+fn rank_count(text: &str) -> Result<u32> {
+    // This is how mpirun's `-np` arrives.
+    ensure!(text != "p", "write -n, not -np");
+    text.parse().ok().filter(|&count| count > 0).context("write a whole number from 1 up")
 }
 
 impl Shape {

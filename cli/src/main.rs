@@ -13,6 +13,7 @@ mod manual;
 mod map;
 mod mpirun;
 mod output;
+mod program;
 mod run;
 mod sim;
 mod trace;
@@ -34,14 +35,26 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program as the ranks of a job
+    #[command(
+        after_help = "Example:\n  toroid run --torus 2x2x2 -- ./solver --mass 0.01\n\nAn MPI program needs `toroid mpirun` instead."
+    )]
     Run(run::Args),
     /// Run the mpirun on PATH, with Toroid as the only transport between ranks
+    #[command(
+        after_help = "The job's settings are variables, which `toroid help run` lists. Example:\n  TOROID_FABRIC=routed toroid mpirun -n 8 ./solver"
+    )]
     Mpirun(mpirun::Args),
     /// Measure latency, bandwidth, message rate and halo exchange
+    #[command(
+        after_help = "Example:\n  toroid bench pingpong --sizes 8,4K:1M --fabric routed --plot speed.svg"
+    )]
     Bench(bench::Args),
     /// Place tasks on the torus, from a trace or a task graph
     Map(map::Args),
     /// Predict time on a torus of real cards, packet by packet
+    #[command(
+        after_help = "Example:\n  toroid sim --torus 4x4x4 --pattern halo --bytes 768K --report halo.html"
+    )]
     Sim(Box<sim::Args>),
     /// Show where a traced run communicated and waited, or fit its marked blocks
     Trace(trace::Args),
@@ -61,8 +74,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let grammar = variables::without_empty(Cli::command());
-    let cli = Cli::from_arg_matches(&grammar.get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = variables::without_empty(Cli::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| variables::trace_value(error).exit());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(("bench", flags)) = matches.subcommand().filter(|_| bench::is_launched()) {
+        let grammar = <bench::Args as clap::Args>::augment_args(clap::Command::new("bench"));
+        // SAFETY: no thread has been started.
+        unsafe { variables::export_typed(&grammar, flags) };
+    }
     // Under mpirun, rank 0 does.
     if !matches!(cli.command, Command::Mpirun(_)) {
         toroid_rdma::settings::report_misspelt();

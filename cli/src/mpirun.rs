@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
-use toroid_rdma::Settings;
+use toroid_rdma::{Settings, settings};
+
+use crate::{program, run};
 
 /// The components that leave Toroid the only way between ranks.
 const CHOICES: [(&str, &str); 3] = [("pml", "ob1"), ("btl", "self,toroid"), ("osc", "rdma,sm")];
@@ -25,8 +27,9 @@ pub struct Args {
 
 pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
     Settings::from_environment()?;
+    refuse_flags_of_run(&arguments)?;
     refuse_other_transports(&arguments)?;
-    let (series, folder) = component_folder()?;
+    let (series, folder) = component_folder(&version()?)?;
     let mut path = folder.into_os_string();
     let others = [COMPONENT_PATH, "OMPI_MCA_mca_base_component_path"].into_iter();
     path.push(":");
@@ -53,6 +56,23 @@ pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
     Err(mpirun.exec()).context("cannot run mpirun")
 }
 
+/// mpirun would only call them unknown. What follows the program's name is the program's.
+fn refuse_flags_of_run(arguments: &[OsString]) -> Result<()> {
+    let own = arguments.iter().position(|word| program::find(word.as_ref()).is_some()).unwrap_or(0);
+    let grammar = <run::Args as clap::Args>::augment_args(clap::Command::new("run"));
+    let for_launcher = [settings::RANKS, settings::BIND, settings::KEEP_GOING];
+    for word in arguments[..own].iter().filter_map(|word| word.to_str()?.strip_prefix("--")) {
+        let long = word.split('=').next();
+        let flag = grammar.get_arguments().find(|flag| flag.get_long() == long);
+        let name = flag.and_then(|flag| flag.get_env()?.to_str());
+        if let Some((long, name)) = long.zip(name).filter(|(_, name)| !for_launcher.contains(name))
+        {
+            bail!("mpirun has no --{long}: set {name} instead");
+        }
+    }
+    Ok(())
+}
+
 /// `--mca` and `-x` outrank the environment, so they could undo [`CHOICES`].
 fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
     let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
@@ -70,8 +90,8 @@ fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// The series of the Open MPI on PATH, and where `make install` puts the BTL for it.
-fn component_folder() -> Result<(String, PathBuf)> {
+/// The version of the Open MPI on PATH.
+pub fn version() -> Result<String> {
     let output = Command::new("mpirun")
         .arg("--version")
         .output()
@@ -82,7 +102,16 @@ fn component_folder() -> Result<(String, PathBuf)> {
     else {
         bail!("the mpirun on PATH is not Open MPI's: it calls itself `{line}`");
     };
+    Ok(version.into())
+}
+
+/// The series of that Open MPI, and where `make install` puts the BTL for it.
+pub fn component_folder(version: &str) -> Result<(String, PathBuf)> {
     let series = version.split('.').take(2).collect::<Vec<_>>().join(".");
+    ensure!(
+        ["4.1", "5.0"].contains(&&*series),
+        "the mpirun on PATH is Open MPI {version}, and the BTL needs 4.1 or 5.0"
+    );
     let command = env::current_exe().context("cannot find where toroid is installed")?;
     let prefix = command.ancestors().nth(2).context("toroid is not installed in a bin folder")?;
     let folder = prefix.join(format!("lib/toroid/openmpi-{series}"));

@@ -1,7 +1,7 @@
 //! `toroid run`: a program as the ranks of a job.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -11,6 +11,7 @@ use toroid_rdma::map_file::MapFile;
 use toroid_rdma::{Torus, settings};
 
 use crate::job::{Machine, Shape};
+use crate::program;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +35,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
         Some(path) => args.shape.layout_of(&MapFile::open(path)?)?,
         None => args.shape.layout_or(Torus::SINGLE)?,
     };
+    let name = Path::new(&args.command[0]);
+    if layout.size() > 1 && program::calls_mpi(name) {
+        crate::complain(format_args!(
+            "warning: {} calls MPI, where each rank will be a job of one: use `toroid mpirun`",
+            name.display()
+        ));
+    }
     let mut launch = args.machine.launch(layout, &args.command[0])?;
     if let Some(path) = &args.map {
         ensure!(path.is_file(), "every rank reads the map, so save {} as a file", path.display());

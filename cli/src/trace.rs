@@ -78,6 +78,9 @@ impl Args {
         let outputs = [self.report.as_deref(), self.perfetto.as_deref()];
         outputs.into_iter().flatten().try_for_each(output::check_path)?;
         output::check_apart(&outputs, &[Some(path)])?;
+        if self.perfetto.is_some() {
+            toroid_rdma::trace::check_rereadable(path, "--perfetto")?;
+        }
         let summary = Summary::of(path)?;
         warn(&summary.warnings);
         let title = format!("Trace {}", path.display());
@@ -122,7 +125,8 @@ impl Args {
         writeln!(out, "# Fitted on measured runs. The errors are on runs held out of the fit.")?;
         write!(out, "{}", columns(&headings, &fits.iter().map(row).collect::<Vec<_>>()))?;
         for (Size { name, parameters }, time) in predictions {
-            writeln!(out, "{name} at {parameters:?}: {} predicted", show_time(time))?;
+            let parameters: Vec<_> = parameters.iter().map(f64::to_string).collect();
+            writeln!(out, "{name} at {}: {} predicted", parameters.join(","), show_time(time))?;
         }
         Ok(())
     }

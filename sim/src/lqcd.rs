@@ -8,6 +8,8 @@ use toroid_card::Torus;
 use toroid_rdma::schedule::Grid;
 
 use crate::error::ensure;
+use crate::profile::packets;
+use crate::program::check_packets;
 use crate::{Error, Machine, Nanos, Noise, Op, Profile, Progress, Result};
 
 /// Half of the sites, at 1,320 each.
@@ -127,6 +129,21 @@ impl Dslash {
         faces.filter(move |&(other, _)| self.node(other) != self.node(gpu))
     }
 
+    /// The bytes of each face that a node sends. All nodes are alike.
+    fn sent(&self) -> Vec<u64> {
+        let at_first = (0..self.grid.iter().product()).filter(|&gpu| self.node(gpu).0 == 0);
+        at_first.flat_map(|gpu| self.faces(gpu)).map(|(_, bytes)| bytes).collect()
+    }
+
+    /// Refuses cuts that together have too many packets to simulate.
+    pub fn check_size(cuts: &[Dslash]) -> Result<()> {
+        let of_cut = |cut: &Dslash| {
+            cut.sent().into_iter().map(packets).sum::<u64>() as f64
+                * f64::from(cut.torus.node_count())
+        };
+        check_packets(cuts.iter().map(of_cut).sum())
+    }
+
     /// Simulates it on GPUs that sustain `gflops`.
     pub fn predict(
         &self,
@@ -136,6 +153,7 @@ impl Dslash {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Row> {
         ensure!((0.1..=1e6).contains(&gflops), "a GPU does 0.1 to a million Gflop/s, not {gflops}");
+        Dslash::check_size(&[*self])?;
         let compute = FLOPS_PER_SITE * self.sites() as f64 / gflops;
         let cut = (0..4).filter(|&mu| self.grid[mu] > 1);
         let bulk = cut.fold(compute, |time, mu| time * (1. - 2. / f64::from(self.local[mu])));
@@ -151,9 +169,7 @@ impl Dslash {
         };
         let gpus = 0..self.grid.iter().product();
         let placement: Vec<_> = gpus.clone().map(|gpu| self.node(gpu)).collect();
-        let at_first = gpus.clone().filter(|&gpu| placement[gpu as usize].0 == 0);
-        let sent: Vec<_> =
-            at_first.flat_map(|gpu| self.faces(gpu)).map(|(_, bytes)| bytes).collect();
+        let sent = self.sent();
         let machine = Machine::new(profile.clone(), self.torus.into());
         let machine = Machine { placement, noise: noise.cloned(), seed, ..machine };
         let prediction = machine.run(&mut gpus.map(program).collect::<Vec<_>>(), progress)?;

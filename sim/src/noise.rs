@@ -59,6 +59,9 @@ impl Noise {
             stretches.push((row.whole(0, LONGEST_PERIOD)?, row.whole(1, LONGEST_PERIOD)?));
             Ok(())
         })?;
+        if stretches.is_empty() {
+            return Err(table.refuse("it has no row of run_ns,pause_ns").into());
+        }
         Ok(Noise::new(stretches).map_err(|cause| table.refuse(cause))?)
     }
 

@@ -173,6 +173,9 @@ impl Profile {
 
     fn set(&mut self, name: &str, value: &Value) -> Result<()> {
         match name {
+            "name" if text(value).trim().is_empty() => {
+                return Err(Error("it is empty: give one, or leave the key out".into()));
+            }
             "name" => self.name = text(value),
             "fabric" => self.fabric = text(value).parse()?,
             _ => {

@@ -15,6 +15,15 @@ const MAX_PACKETS: f64 = 2e10;
 /// Each rank holds its schedule, which has steps for every other.
 const MAX_ALL_TO_ALL_RANKS: u32 = 4096;
 
+/// Refuses a simulation that would never end.
+pub(crate) fn check_packets(all: f64) -> Result<()> {
+    ensure!(
+        all <= MAX_PACKETS,
+        "that is {all:.1e} packets, and a simulation takes at most {MAX_PACKETS:e}"
+    );
+    Ok(())
+}
+
 /// What one iteration does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exchange {
@@ -67,11 +76,7 @@ impl Program {
             }
         };
         let all = [ranks.into(), messages.into(), packets(self.bytes), self.iterations];
-        let all: f64 = all.map(|factor| factor as f64).iter().product();
-        ensure!(
-            all <= MAX_PACKETS,
-            "that is {all:.1e} packets, and a simulation takes at most {MAX_PACKETS:e}"
-        );
+        check_packets(all.map(|factor| factor as f64).iter().product())?;
         let neighbors =
             Axis::ALL.map(|axis| layout.neighbor(Rank(0), axis, 1).map_or(0, |it| it.0));
         let partner = neighbors.into_iter().find(|&rank| rank != 0).unwrap_or(1);

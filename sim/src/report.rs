@@ -22,8 +22,9 @@ pub fn percent(share: f64) -> String {
 impl Machine {
     /// Its shape and what disturbs it, in one line.
     pub fn conditions(&self) -> String {
-        let mut words =
-            format!("{} ranks on {}, seed {}", self.placement.len(), self.torus, self.seed);
+        let (ranks, torus, seed) = (self.placement.len(), self.torus, self.seed);
+        let plural = if ranks == 1 { "" } else { "s" };
+        let mut words = format!("{ranks} rank{plural} on {torus}, seed {seed}");
         words.extend(self.faults.iter().map(|fault| format!(", fault {fault}")));
         words.extend(self.noise.iter().map(|noise| format!(", noise: {}", noise.summary())));
         words + if self.avoids_deadlock { "" } else { ", no deadlock avoidance" }
@@ -36,6 +37,10 @@ impl Prediction {
         let [mean, median, tail] =
             [self.mean_latency_ns, self.median_latency_ns as f64, self.p99_latency_ns as f64]
                 .map(show_time);
+        let latency = match self.latencies.len() {
+            0 => "no message was measured".into(),
+            _ => format!("mean {mean}, median {median}, 99th percentile {tail}"),
+        };
         let [average, peak] = [self.mean_link_use, self.peak_link_use].map(percent);
         let mut facts = vec![
             ("Outcome", self.outcome.to_string()),
@@ -45,7 +50,7 @@ impl Prediction {
                 "Packets",
                 format!("{}, of {:.3} hops on average", self.delivered_packets, self.mean_hops),
             ),
-            ("Latency", format!("mean {mean}, median {median}, 99th percentile {tail}")),
+            ("Latency", latency),
             ("Accepted load", format!("{:.4}", self.accepted_load)),
             ("Link use", format!("mean {average}, busiest {peak}")),
         ];

@@ -16,6 +16,8 @@ use toroid_sim::trace::{Summary, write_perfetto};
 use toroid_sim::{Noise, Profile, units};
 
 // Their crates keep these to themselves.
+#[path = "../../cli/src/sim/loads.rs"]
+mod loads;
 #[allow(dead_code)]
 #[path = "../../lqcd/src/qmp/arguments.rs"]
 mod qmp_arguments;
@@ -33,6 +35,10 @@ pub fn feed(parser: &str, bytes: &[u8]) {
     let table = || Table::new("input", &text);
     match parser {
         "setting" => setting(&text),
+        "loads" => {
+            let count = text.parse().map_or(1, |loads::Loads(loads)| loads.len());
+            assert!((1..=loads::MAX_LOADS).contains(&count));
+        }
         "qmp" => drop(qmp_arguments::Arguments::parse(&Vec::from_iter(text.split(' ')))),
         "profile" => drop(text.parse::<Profile>()),
         "noise" => drop(Noise::read(&table())),

@@ -71,6 +71,11 @@ fn names() -> PossibleValuesParser {
     all.map(|(name, title)| PossibleValue::new(name).help(title)).into()
 }
 
+/// Whether mpirun or srun has started this process as a rank.
+pub fn is_launched() -> bool {
+    std::env::var_os("PMIX_NAMESPACE").is_some()
+}
+
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(plan) = &args.plan {
         return if plan == gpu::NAME {
@@ -90,11 +95,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
         jobs.len()
     );
     let rows = jobs.iter().map(|job| job.plan.sizes.len()).sum();
-    if std::env::var_os("PMIX_NAMESPACE").is_some() {
+    if is_launched() {
         return args.join(&jobs, rows);
     }
     let keeper = Keeper::enter()?;
-    let mut report = Report::new(args.json, rows);
+    let cpus = std::thread::available_parallelism().ok().map(usize::from);
+    let mut report = Report::new(args.json, rows, cpus);
     for job in jobs {
         let status = job.run(&keeper, &mut report)?;
         if status != 0 {
@@ -116,7 +122,12 @@ impl Args {
                     endpoint.size() >= fewest_ranks,
                     "{name} needs at least {fewest_ranks} ranks"
                 );
-                let report = own_report.get_or_insert_with(|| Report::new(self.json, rows));
+                let (size, asked) = (endpoint.size(), self.shape.given().0);
+                ensure!(
+                    asked.is_none_or(|asked| asked == size),
+                    "the launcher has started {size} ranks: give -n to it, not to toroid bench"
+                );
+                let report = own_report.get_or_insert_with(|| Report::new(self.json, rows, None));
                 match message {
                     Message::Ready { modelled } => {
                         let mut settings = Settings::from_environment()?;

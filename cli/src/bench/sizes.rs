@@ -54,7 +54,7 @@ fn size(text: &str) -> Result<usize> {
         .ok()
         .and_then(|Bytes(size)| usize::try_from(size).ok())
         .filter(|size| *size > 0);
-    size.with_context(|| format!("`{text}` is not a size: write a positive number such as 8 or 4K"))
+    size.with_context(|| format!("`{text}` is not a size: write a positive number such as 8 or 4K, or a range such as 8:4K"))
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! What the host offers, card or no card. Each thing is tried where it can be.
 
 use std::io::IoSliceMut;
-use std::process::{Command, Stdio};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
@@ -9,6 +8,7 @@ use rustix::mm::{UserfaultfdFlags, userfaultfd};
 use toroid_driver::vfio::memlock_limit;
 
 use super::Finding;
+use crate::mpirun;
 
 pub fn examine() -> [Finding; 5] {
     [memlock(), huge_pages(), cross_memory_attach(), user_faults(), mpi()]
@@ -80,12 +80,19 @@ fn user_faults() -> Finding {
 }
 
 fn mpi() -> Finding {
-    let (topic, cure) = ("MPI", "run `sudo apt-get install openmpi-bin libopenmpi-dev`");
-    let Ok(output) = Command::new("mpirun").arg("--version").stdin(Stdio::null()).output() else {
-        return Finding::note(topic, "there is no mpirun on PATH", cure);
+    let topic = "MPI";
+    let Ok(version) = mpirun::version() else {
+        let cure = "run `sudo apt-get install openmpi-bin libopenmpi-dev`, and then `make install`";
+        return Finding::note(topic, "PATH has no mpirun of Open MPI's", cure);
     };
-    match String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default() {
-        version if version.contains("Open MPI") => Finding::ok(topic, version),
-        version => Finding::note(topic, format!("mpirun is not Open MPI's: `{version}`"), cure),
+    match mpirun::component_folder(&version) {
+        Ok(_) => Finding::ok(topic, format!("Open MPI {version}, with a BTL for it")),
+        Err(_) => Finding::note(
+            topic,
+            format!(
+                "Open MPI {version} has no BTL beside this toroid, which matters only to MPI programs"
+            ),
+            "run `make install` with Open MPI 4.1 or 5.0 on PATH, and use the toroid that it installs",
+        ),
     }
 }

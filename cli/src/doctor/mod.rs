@@ -51,6 +51,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut findings = cards::examine(&settings::pci_tree()?);
     findings.extend(host::examine());
     findings.push(gpu::examine());
+    let is_well = findings.iter().all(|finding| finding.verdict != Verdict::Problem);
     let mut out = io::stdout().lock();
     if args.json {
         writeln!(out, "{:#}", json!({ "findings": findings }))?;
@@ -60,7 +61,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
             writeln!(out, "{:8} {topic:20} {finding}", verdict.as_str().unwrap_or_default())?;
             cure.iter().try_for_each(|cure| writeln!(out, "{:29} cure: {cure}", ""))?;
         }
+        if is_well {
+            writeln!(out, "\nNo problem was found. Jobs run here, and a note's cure is optional.")?;
+        }
     }
-    let is_well = findings.iter().all(|finding| finding.verdict != Verdict::Problem);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

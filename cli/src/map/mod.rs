@@ -120,7 +120,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let (torus, task_file) = (args.torus, args.tasks.as_deref().map(Table::open).transpose()?);
     let is_trace = toroid_rdma::trace::is_trace(&args.input);
     let tasks = match (is_trace, &task_file) {
-        (false, _) => Tasks::from_tables(&Table::open(&args.input)?, task_file.as_ref())?,
+        (false, _) => match Tasks::from_tables(&Table::open(&args.input)?, task_file.as_ref()) {
+            Err(cause) if toroid_rdma::trace::is_pipe(&args.input) => {
+                bail!("{cause}. A pipe is read as a task graph, so save a trace as a file")
+            }
+            tasks => tasks?,
+        },
         (true, None) => traced_tasks(&args.input)?,
         (true, Some(task_file)) => traced_tasks(&args.input)?.with_task_file(task_file)?,
     };

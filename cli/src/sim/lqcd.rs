@@ -61,6 +61,7 @@ pub fn main(args: &Args) -> Result<()> {
             }
         }
     }
+    Dslash::check_size(&cuts)?;
     let mut meter = Meter::new(cuts.len());
     let predict = |cut: &Dslash| {
         cut.predict(args.gflops, &profile, (noise.as_ref(), args.seed), &mut meter.next_run())

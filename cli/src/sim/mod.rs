@@ -1,5 +1,6 @@
 //! `toroid sim`. It describes a machine, has the simulator run something on it, and shows the result.
 
+mod loads;
 mod lqcd;
 mod meter;
 mod patterns;
@@ -47,7 +48,7 @@ pub struct Args {
     #[arg(long)]
     no_deadlock_avoidance: bool,
     /// Print the settings in effect, as a profile to edit, and simulate nothing
-    #[arg(long, visible_alias = "print-profile")]
+    #[arg(long, visible_alias = "print-profile", conflicts_with_all = ["plot", "report", "links"])]
     print_settings: bool,
     #[command(flatten)]
     outputs: Outputs,
@@ -109,10 +110,6 @@ pub fn main(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_settings(machine: &Machine) -> Result<()> {
-    Ok(write!(io::stdout(), "# {}\n{}", machine.conditions(), machine.profile)?)
-}
-
 impl Args {
     fn simulate(&self) -> Result<()> {
         let ([profile, noise], trace) = (self.hardware.paths(), self.replay.trace.as_deref());
@@ -129,13 +126,17 @@ impl Args {
         let layout = Layout::new(placed.torus(), placed.ranks_per_node())?;
         let machine = self.machine(placed)?;
         if self.print_settings {
-            return print_settings(&machine);
+            return self.outputs.show_settings(&machine);
         }
         let pattern =
             self.patterns.pattern.context("say what to simulate, with --pattern or --trace")?;
         ensure!(
             self.map.is_none() || pattern.has_ranks(),
             "this pattern is of nodes: it takes no --map"
+        );
+        ensure!(
+            layout.ranks_per_node() == 1 || pattern.has_ranks(),
+            "this pattern is of nodes: it takes no --ranks-per-node, since --load is a whole node's"
         );
         self.patterns.study(pattern, machine, layout)?.show(&self.outputs)
     }

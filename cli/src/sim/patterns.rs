@@ -1,8 +1,6 @@
 //! The built-in patterns, and sweeps of them over load or size.
 
-use std::str::FromStr;
-
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use toroid_rdma::Layout;
 use toroid_sim::plot::{Chart, Scale};
@@ -13,12 +11,12 @@ use toroid_sim::traffic::{Destinations, Traffic};
 use toroid_sim::units::{TIME, show_time};
 use toroid_sim::{Machine, Nanos, Outcome, Prediction};
 
+use super::loads::Loads;
 use super::meter::Meter;
 use super::study::{Figure, Run, Study};
 use crate::bench::sizes::Sizes;
 
 const DEFAULT_LOAD: f64 = 0.2;
-const MAX_LOADS: usize = 1000;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Pattern {
@@ -75,35 +73,6 @@ pub struct Args {
     /// How long each rank computes in each iteration, such as 500us
     #[arg(long, value_name = "TIME", value_parser = |text: &str| TIME.parse(text))]
     compute: Option<f64>,
-}
-
-#[derive(Clone)]
-struct Loads(Vec<f64>);
-
-impl FromStr for Loads {
-    type Err = Error;
-
-    fn from_str(list: &str) -> Result<Loads> {
-        let mut loads = Vec::new();
-        for item in list.split(',') {
-            let numbers: Option<Vec<f64>> =
-                item.split(':').map(|it| it.trim().parse().ok()).collect();
-            let (first, last, step) = match numbers.as_deref() {
-                Some(&[load]) => Some((load, load, 1.)),
-                Some(&[first, last, step]) if first <= last && step > 0. => {
-                    Some((first, last, step))
-                }
-                _ => None,
-            }
-            .with_context(|| {
-                format!("`{item}` is neither a load such as 0.2 nor a range such as 0.1:0.9:0.1")
-            })?;
-            let steps = ((last - first) / step + 1e-9) as usize;
-            ensure!(steps < MAX_LOADS - loads.len(), "a sweep has at most {MAX_LOADS} loads");
-            loads.extend((0..=steps).map(|at| ((first + at as f64 * step) * 1e9).round() / 1e9));
-        }
-        Ok(Loads(loads))
-    }
 }
 
 impl Args {

@@ -33,7 +33,7 @@ impl super::Args {
         let mut replay = Replay::open(path)?;
         let machine = self.place(&replay)?;
         if self.print_settings {
-            return super::print_settings(&machine);
+            return self.outputs.show_settings(&machine);
         }
         let fits = self.replay.fitting.fits()?;
         replay.predict_blocks(fits.clone(), self.replay.fitting.block.clone())?;

@@ -35,6 +35,38 @@ impl Outputs {
         report.map(output::check_path).transpose()?;
         output::check_apart(&[plot, report], inputs)
     }
+
+    /// Prints the machine alone. As text, it is a profile to edit.
+    pub fn show_settings(&self, machine: &Machine) -> Result<()> {
+        let profile = &machine.profile;
+        if !self.json {
+            return Ok(write!(io::stdout(), "# {}\n{profile}", machine.conditions())?);
+        }
+        let entry =
+            |[key, value, basis]: [String; 3]| (key, json!({ "value": value, "basis": basis }));
+        let settings: Map<_, _> = profile.settings().map(entry).collect();
+        let all = json!({ "fabric": profile.fabric.to_string(), "settings": settings });
+        Ok(writeln!(io::stdout(), "{:#}", with_machine(all, machine))?)
+    }
+}
+
+/// Adds to a JSON object what was simulated on.
+fn with_machine(mut all: Value, machine: &Machine) -> Value {
+    let Machine { profile, torus, placement, faults, noise, seed, .. } = machine;
+    let faults: Vec<_> = faults.iter().map(ToString::to_string).collect();
+    for (key, value) in [
+        ("version", json!(env!("CARGO_PKG_VERSION"))),
+        ("origin", json!(profile.origin())),
+        ("profile", json!(profile.name)),
+        ("torus", json!(torus.to_string())),
+        ("ranks", json!(placement.len())),
+        ("faults", json!(faults)),
+        ("noise", json!(noise.as_ref().map(|noise| noise.summary()))),
+        ("seed", json!(seed)),
+    ] {
+        all[key] = value;
+    }
+    all
 }
 
 /// Something to say about a run, beside what every prediction has.
@@ -152,27 +184,13 @@ impl Study {
     }
 
     fn json(&self, with_links: bool) -> Result<Value> {
-        let Machine { profile, torus, placement, faults, noise, seed, .. } = &self.machine;
         let mut runs =
             self.runs.iter().map(|run| run.json(with_links)).collect::<Result<Vec<_>>>()?;
-        let mut all = match runs.len() {
+        let all = match runs.len() {
             1 => runs.remove(0).into(),
             _ => json!({ "runs": runs }),
         };
-        let faults: Vec<_> = faults.iter().map(ToString::to_string).collect();
-        for (key, value) in [
-            ("version", json!(env!("CARGO_PKG_VERSION"))),
-            ("origin", json!(self.machine.profile.origin())),
-            ("profile", json!(profile.name)),
-            ("torus", json!(torus.to_string())),
-            ("ranks", json!(placement.len())),
-            ("faults", json!(faults)),
-            ("noise", json!(noise.as_ref().map(|noise| noise.summary()))),
-            ("seed", json!(seed)),
-        ] {
-            all[key] = value;
-        }
-        Ok(all)
+        Ok(with_machine(all, &self.machine))
     }
 
     fn plot(&self) -> String {

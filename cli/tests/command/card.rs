@@ -93,3 +93,11 @@ fn register_accesses_are_timed_in_whole_registers() {
         "{partial:?}"
     );
 }
+
+#[test]
+fn a_server_makes_its_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server =
+        Running::start(toroid("card serve --torus 1 --dir new/cards").current_dir(&folder));
+    assert!(server.line().contains("new/cards/card0.sock"));
+}

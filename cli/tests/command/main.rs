@@ -3,6 +3,7 @@
 mod bench;
 mod card;
 mod endings;
+mod habits;
 mod hardship;
 mod info;
 mod map;

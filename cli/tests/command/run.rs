@@ -49,7 +49,7 @@ fn bad_input_gets_one_error_that_names_it() {
         ("-n 4 -- Cargo.toml", "try `./Cargo.toml`"),
         ("-n 4 -- ./Cargo.toml", "cannot run `./Cargo.toml`: Permission denied"),
         ("-n 4", "required arguments"),
-        ("-n 0 true", "0 is not in 1.."),
+        ("-n 0 true", "a whole number from 1 up"),
         ("-n 70000 true", "a torus has 1 to 65536 nodes"),
         ("--torus 2by2 true", "is not a torus shape"),
         ("--torus 2x0x2 true", "a torus has 1 to 65536 nodes"),

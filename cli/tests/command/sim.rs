@@ -59,6 +59,33 @@ fn the_printed_settings_are_a_profile_to_edit() {
 }
 
 #[test]
+fn the_printed_settings_may_be_json() {
+    let found = json("--print-settings --torus 4x2");
+    let latency = serde_json::json!({ "value": "260 ns", "basis": "published" });
+    assert_eq!((&found["settings"]["link.latency"], &found["torus"]), (&latency, &"4x2x1".into()));
+}
+
+#[test]
+fn no_percentile_exceeds_the_longest_latency() {
+    let found = json("--torus 2 --pattern pingpong");
+    for key in ["mean_latency_ns", "median_latency_ns", "p99_latency_ns"] {
+        assert_eq!(found[key].as_f64(), Some(6500.), "{key}");
+    }
+}
+
+#[test]
+fn an_empty_recording_or_name_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (flag, text, cause) in
+        [("noise", "run_ns,pause_ns", "no row"), ("profile", "name = ''", "is empty")]
+    {
+        std::fs::write(folder.path().join(flag), text).unwrap();
+        outcome(toroid(&format!("sim --pattern halo --{flag} {flag}")).current_dir(&folder))
+            .assert_refused(cause);
+    }
+}
+
+#[test]
 fn a_sweep_gives_a_table_a_plot_and_a_page() {
     let folder = tempfile::tempdir().unwrap();
     let flags = "sim --torus 8x2 --pattern tornado --load 0.1:0.7:0.3 --packets 2000 --plot a.svg --report a.html";
@@ -121,6 +148,9 @@ fn what_cannot_be_simulated_is_refused_by_name() {
         ("--pattern halo --fault down=9,0,0", "has no such node"),
         ("--pattern halo --report /nowhere/a.html", "its folder does not exist"),
         ("--pattern halo --report .", "it is a folder"),
+        ("--pattern uniform --ranks-per-node 2", "it takes no --ranks-per-node"),
+        ("--print-settings --plot a.svg", "cannot be used with"),
+        ("lqcd --lattice 4096x4096x4096x4096", "a simulation takes at most"),
         ("lqcd --nodes 3", "does not divide into 3 blocks"),
     ] {
         outcome(&mut toroid(&format!("sim {flags}"))).assert_refused(cause);

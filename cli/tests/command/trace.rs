@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use nix::sys::signal::{Signal, raise};
 use serde_json::{Value, json};
 use toroid_rdma::{Endpoint, Options, Permission, Rank};
 
-use crate::support::{Outcome, outcome, this_test, toroid};
+use crate::support::{Outcome, TOROID, outcome, this_test, toroid};
 
 fn within(folder: &Path, words: &str) -> Outcome {
     outcome(toroid(words).current_dir(folder))
@@ -71,7 +72,7 @@ fn a_run_is_summarised_drawn_exported_and_replayed() {
     here("trace --fit t").assert_refused("a fit needs 4 sets of parameters");
 
     here("calibrate --output host.toml").success();
-    assert!(here("sim --trace t --profile host.toml").success().contains("this host"));
+    assert!(here("sim --trace t --profile host.toml").success().contains("profile this-host"));
 }
 
 #[test]
@@ -106,4 +107,19 @@ fn a_trace_that_cannot_be_written_stops_the_job_before_it_starts() {
     here("bench --trace t").assert_refused("a trace holds one job");
     here("run --trace t true").success();
     here("trace t").assert_refused("no rank of its job opened an endpoint");
+}
+
+#[test]
+fn a_trace_from_a_pipe_is_summarised_or_refused_as_one() {
+    let folder = tempfile::tempdir().unwrap();
+    within(folder.path(), "bench pingpong --sizes 8 --time 1ms --trace t").success();
+    let piped = |source: &str, words: &str| {
+        let line = format!("{source} 2>/dev/null | \"$0\" {words} /dev/stdin");
+        outcome(Command::new("sh").args(["-c", &line, TOROID]).current_dir(&folder))
+    };
+    assert!(piped("cat t", "trace").success().contains("2 ranks"));
+    piped("cat t", "trace --perfetto p.json").assert_refused("is a pipe, and --perfetto reads");
+    piped("cat t", "sim --trace").assert_refused("is a pipe, and a replay reads");
+    piped("cat t", "map --torus 2").assert_refused("save a trace as a file");
+    piped("true", "trace").assert_refused("nothing came through the pipe");
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -126,6 +127,9 @@ impl Header {
         let mut page = Vec::new();
         file.take(PAGE as u64).read_to_end(&mut page).map_err(failed("read", path))?;
         let name = path.display();
+        if page.is_empty() && is_pipe(path) {
+            return Err(error!(Invalid, "nothing came through the pipe {name}"));
+        }
         if page.is_empty() {
             return Err(error!(Invalid, "{name} is empty: no rank of its job opened an endpoint"));
         }
@@ -180,6 +184,23 @@ pub fn make_room(path: &Path) -> Result<File> {
 /// Whether `path` is a file that starts as a trace does.
 pub fn is_trace(path: &Path) -> bool {
     path.is_file() && start_of(path, FILE_MAGIC.len()).is_ok_and(|start| start == FILE_MAGIC)
+}
+
+/// Whether `path` gives its bytes only once.
+pub fn is_pipe(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_socket())
+}
+
+/// Refuses a pipe, for `work` that reads a trace twice.
+pub fn check_rereadable(path: &Path, work: &str) -> Result<()> {
+    let name = path.display();
+    if is_pipe(path) {
+        return Err(error!(
+            Invalid,
+            "{name} is a pipe, and {work} reads the trace twice: save it as a file"
+        ));
+    }
+    Ok(())
 }
 
 fn start_of(path: &Path, len: usize) -> Result<Vec<u8>> {

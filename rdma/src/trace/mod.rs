@@ -17,7 +17,7 @@ mod stack;
 mod writer;
 
 pub use block::{Marked, mark, unmark};
-pub use file::{Header, VERSION, fingerprint, is_trace, make_room};
+pub use file::{Header, VERSION, check_rereadable, fingerprint, is_pipe, is_trace, make_room};
 pub use reader::{Entry, RankInfo, Reader, Streams};
 pub use record::*;
 pub(crate) use recorder::{Destination, Tracer};

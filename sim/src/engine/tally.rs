@@ -23,6 +23,7 @@ pub(super) struct Tally {
     pub accepted: Nanos,
     pub latencies: Histogram<u64>,
     pub latency_sum: u128,
+    longest_latency: Nanos,
     /// For each port, the time for which its links have been taken.
     pub busy: [Nanos; 6],
     pub timeline: Vec<(Nanos, [Nanos; 6])>,
@@ -43,6 +44,7 @@ impl Tally {
             accepted: 0,
             latencies: Histogram::new(2).expect("two figures are within its range"),
             latency_sum: 0,
+            longest_latency: 0,
             busy: [0; 6],
             timeline: vec![(0, [0; 6])],
             interval: 64,
@@ -71,7 +73,13 @@ impl Tally {
         if self.window.contains(&now) {
             self.latencies.record(latency).expect("the histogram grows");
             self.latency_sum += u128::from(latency);
+            self.longest_latency = self.longest_latency.max(latency);
         }
+    }
+
+    /// The histogram gives the top of a bucket, which may be more than any message took.
+    pub fn latency_at(&self, quantile: f64) -> Nanos {
+        self.latencies.value_at_quantile(quantile).min(self.longest_latency)
     }
 
     /// Takes the samples that are due by `now`.

@@ -59,6 +59,7 @@ pub struct BlockTime {
 impl Replay {
     /// Checks the whole trace at `path`, and gets ready to replay it.
     pub fn open(path: &Path) -> Result<Replay> {
+        toroid_rdma::trace::check_rereadable(path, "a replay")?;
         let mut reader = Reader::open(path)?;
         let summary = Summary::read(&mut reader, false)?;
         Ok(Replay {

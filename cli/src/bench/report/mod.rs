@@ -16,6 +16,7 @@ use super::mailbox::Memory;
 
 pub struct Report {
     json: bool,
+    cpus: Option<usize>,
     tables: Vec<Table>,
     /// It draws on standard error, and only if that is a terminal.
     progress: ProgressBar,
@@ -26,17 +27,18 @@ struct Table {
     settings: Settings,
     memory: Memory,
     modelled: bool,
+    cpus: Option<usize>,
     rows: Vec<(usize, Vec<f64>)>,
 }
 
 impl Report {
-    /// A report that will have so many rows in all.
-    pub fn new(json: bool, rows: usize) -> Report {
+    /// A report that will have so many rows in all, of jobs that share `cpus`, if that is known.
+    pub fn new(json: bool, rows: usize, cpus: Option<usize>) -> Report {
         let style = ProgressStyle::with_template("{msg:12} {wide_bar} {pos}/{len}");
         let progress = ProgressBar::new(rows as u64)
             .with_style(style.expect("the template is well formed"))
             .with_finish(ProgressFinish::AndClear);
-        Report { json, tables: Vec::new(), progress }
+        Report { json, cpus, tables: Vec::new(), progress }
     }
 
     pub fn begin(
@@ -46,7 +48,8 @@ impl Report {
         memory: Memory,
         modelled: bool,
     ) -> Result<()> {
-        let table = Table { benchmark, settings: settings.clone(), memory, modelled, rows: vec![] };
+        let (settings, cpus) = (settings.clone(), self.cpus);
+        let table = Table { benchmark, settings, memory, modelled, cpus, rows: vec![] };
         self.progress.set_message(benchmark.name);
         let gap = if self.tables.is_empty() { "" } else { "\n" };
         self.print(&format!("{gap}{}", table.heading()))?;
@@ -104,7 +107,13 @@ impl Table {
             Memory::Alloc => "alloc",
             Memory::Malloc => "malloc",
         };
-        let mut text = format!("{fabric} fabric, {ranks} ranks on {torus}, {memory} memory");
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
+        let ranks = ranks as usize;
+        let mut text =
+            format!("{fabric} fabric, {ranks} rank{} on {torus}, {memory} memory", plural(ranks));
+        if let Some(cpus) = self.cpus.filter(|&cpus| cpus < ranks) {
+            text += &format!(", taking turns on {cpus} CPU{}", plural(cpus));
+        }
         text.extend(faults.iter().map(|fault| format!(", fault {fault}")));
         if let Some(Bytes(limit)) = self.settings.pin_limit {
             text += &format!(", {limit} bytes may be pinned");
@@ -139,8 +148,11 @@ impl Table {
     }
 
     fn line(&self, size: impl std::fmt::Display, cells: impl Iterator<Item = String>) -> String {
-        let width = if self.benchmark.columns.len() > 4 { 13 } else { 19 };
-        cells.fold(format!("{size:<10}"), |line, cell| format!("{line} {cell:>width$}"))
+        let columns = self.benchmark.columns;
+        let least = if columns.len() > 4 { 13 } else { 19 };
+        let widths = columns.iter().map(|column| column.heading.len().max(least));
+        let cells = cells.zip(widths);
+        cells.fold(format!("{size:<10}"), |line, (cell, width)| format!("{line} {cell:>width$}"))
     }
 
     fn json(&self) -> Value {
@@ -168,6 +180,7 @@ impl Table {
             "modelled_pin_cost": self.settings.pin_cost.map(|cost| cost.to_string()),
             "torus": layout.torus().to_string(),
             "ranks": layout.size(),
+            "cpus": self.cpus,
             "memory": self.memory,
             "rows": self.rows.iter().map(row).collect::<Vec<_>>(),
         })
