@@ -2,6 +2,8 @@
 first=0000:01:00.0
 second=0000:02:00.0
 serial=0000:02:00.1
+# The tests of the cache of pins need it on, whatever the kernel.
+export TOROID_KEEP_PINS=1
 
 as_user() {
     echo "\$ $*"

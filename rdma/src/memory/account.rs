@@ -12,6 +12,7 @@ use toroid_card::{ContextBus, Interrupt, Iova};
 
 use super::page_size;
 use super::sheet::{PinReport, Sheet};
+use super::watcher::Watcher;
 use crate::error::error;
 use crate::thread::lock;
 use crate::{Error, Result};
@@ -55,6 +56,8 @@ pub(crate) struct Account {
     limits: [Amount; 4],
     used: Mutex<[Amount; 3]>,
     sheet: Sheet,
+    /// Without one, private memory is pinned for each transfer.
+    pub(super) watcher: Option<&'static Watcher>,
     endpoints: Mutex<Endpoints>,
     /// For each share, how many times an endpoint has asked the others to give back theirs.
     appeals: [AtomicU64; 4],
@@ -122,6 +125,7 @@ impl Account {
             limits: limits.map(|(pages, entries)| Amount { bytes: pages * page, entries }),
             used: Mutex::default(),
             sheet: Sheet::new(limit)?,
+            watcher: Watcher::get(budget.is_some())?,
             endpoints: Mutex::new(Endpoints { services: Vec::new(), last_appeal: Instant::now() }),
             appeals: Default::default(),
         }))

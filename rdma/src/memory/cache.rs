@@ -82,7 +82,7 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new(account: Arc<Account>, heap: Arc<Heap>) -> Cache {
-        let watcher = Watcher::get();
+        let watcher = account.watcher;
         let longest =
             ((account.capacity(Share::Local) / 4).min(LONGEST_PIN) as usize).max(page_size());
         Cache {
@@ -127,7 +127,7 @@ impl Cache {
     ) -> Result<Option<(Iova, OwnMap)>> {
         let bytes = local.start.addr()..local.start.addr() + local.len;
         if let Some(entry) = self.find(&bytes)
-            && (entry.arena.is_some() || self.is_current(bus) && entry.is_cached.get())
+            && (entry.arena.is_some() || self.is_current(bus, &bytes) && entry.is_cached.get())
         {
             self.counts.local_hits += 1;
             entry.was_used.set(true);
@@ -171,12 +171,12 @@ impl Cache {
         Some(self.recent[slot].insert(Some(entry).filter(holds)?.clone()).clone())
     }
 
-    /// Whether the entries for watched memory can be believed, after dropping those that cannot.
-    fn is_current(&mut self, bus: &mut impl ContextBus) -> bool {
-        let is_settled = self.watcher.is_some_and(Watcher::is_settled);
+    /// Whether an entry for the bytes can be believed, after dropping those that cannot.
+    fn is_current(&mut self, bus: &mut impl ContextBus, bytes: &Range<usize>) -> bool {
+        let is_watched = self.watcher.is_some_and(|it| it.vouches_for(pages_of(bytes)));
         self.catch_up();
         self.unpin_retired(bus);
-        is_settled
+        is_watched
     }
 
     fn catch_up(&mut self) {
@@ -197,10 +197,9 @@ impl Cache {
         Local { start, len, .. }: Local<'_>,
         access: Access,
     ) -> Result<Option<(Iova, OwnMap)>> {
-        let page = page_size();
-        let pages = start.addr() / page * page..(start.addr() + len).next_multiple_of(page);
+        let pages = pages_of(&(start.addr()..start.addr() + len));
         let arena = self.heap.arena_around(pages.start, pages.len());
-        if arena.is_some() || self.is_current(bus) && self.watch(&pages) {
+        if arena.is_some() || self.watch(&pages) && self.is_current(bus, &pages) {
             let pages = self.with_overlaps(pages, arena.is_some());
             self.withdraw(pages.clone());
             // An entry serves both directions. Memory that refuses that is pinned as asked, below.
@@ -222,6 +221,7 @@ impl Cache {
 
     /// Has the pages watched. Returns whether they all are.
     fn watch(&mut self, pages: &Range<usize>) -> bool {
+        self.catch_up();
         let mut next = pages.start;
         while next < pages.end {
             let known = self.mappings.iter().rposition(|mapping| mapping.range.contains(&next));
@@ -335,6 +335,11 @@ impl Cache {
 fn lease(entry: Rc<Entry>, start: usize) -> (Iova, OwnMap) {
     entry.leases.set(entry.leases.get() + 1);
     (entry.address.offset((start - entry.pages.start) as u64), OwnMap::Cached(Lease(entry)))
+}
+
+fn pages_of(bytes: &Range<usize>) -> Range<usize> {
+    let within = page_size() - 1;
+    bytes.start & !within..(bytes.end + within) & !within
 }
 
 fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {

@@ -26,6 +26,8 @@ variables! {
     PIN_LIMIT,
     /// What a modelled card pays to pin and unpin: a [`PinCost`](crate::PinCost).
     PIN_COST,
+    /// `1` promises that transfers' private memory never has a guard region, so it can stay pinned.
+    KEEP_PINS,
     /// The vendor and device id of a card, such as `1234:70d1`.
     PCI_ID,
     /// The PCI addresses of this host's cards, in the order of their nodes, with commas between.

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -26,6 +26,9 @@ pub fn cases() -> Vec<Case> {
     [
         case!(r1_new_bytes_at_an_old_address_arrive),
         case!(r1_an_address_that_another_thread_is_still_unmapping_is_not_believed),
+        case!(r1_memory_that_shmat_has_replaced_is_not_believed),
+        case!(r1_memory_that_another_userfaultfd_has_is_never_cached),
+        case!(a_source_that_spans_several_mappings_is_cached),
         case!(r1_memory_that_can_change_unseen_is_never_cached),
         case!(r1_a_short_source_is_copied_and_so_is_never_stale),
         case!(the_pins_of_freed_memory_are_undone_while_the_program_computes),
@@ -85,11 +88,18 @@ impl Probe {
     }
 }
 
-/// Whether this process may have a userfaultfd, which a container's default profile denies.
-fn can_watch() -> bool {
+/// A container's default profile denies it.
+fn userfaultfd() -> Option<File> {
     const USER_MODE_ONLY: i32 = 1;
-    // SAFETY: it only makes a descriptor, which is closed again.
-    unsafe { libc::close(libc::syscall(libc::SYS_userfaultfd, USER_MODE_ONLY) as i32) == 0 }
+    // SAFETY: it only makes a descriptor, which nothing else has.
+    unsafe {
+        let fd = libc::syscall(libc::SYS_userfaultfd, USER_MODE_ONLY) as i32;
+        (fd >= 0).then(|| File::from_raw_fd(fd))
+    }
+}
+
+fn can_watch() -> bool {
+    userfaultfd().is_some()
 }
 
 /// # Safety
@@ -163,6 +173,60 @@ fn r1_an_address_that_another_thread_is_still_unmapping_is_not_believed(m: &Memb
             }
             assert!(!probe.fill_and_put(start, round), "a hit in round {round}");
         });
+    }
+    finish(probe.endpoint);
+}
+
+/// The kernel sends no event for that.
+fn r1_memory_that_shmat_has_replaced_is_not_believed(m: &Member) {
+    let probe = Probe::new(m);
+    for is_detached in [false, true] {
+        let start = map_apart(2 * LEN);
+        // SAFETY: the memory and the segment are this function's.
+        unsafe {
+            probe.fill_and_put(start, 1);
+            let segment = libc::shmget(libc::IPC_PRIVATE, 2 * LEN, 0o600);
+            let attached = libc::shmat(segment, start.cast(), libc::SHM_REMAP);
+            libc::shmctl(segment, libc::IPC_RMID, null_mut());
+            assert_eq!(attached, start.cast());
+            if is_detached {
+                // Another part of the new mapping has all of it watched.
+                assert_eq!(libc::shmdt(attached), 0);
+                map(start, 2 * LEN, ANONYMOUS | MAP_FIXED_NOREPLACE, -1).unwrap();
+                (2..4).for_each(|seed| _ = probe.fill_and_put(start.add(LEN), seed));
+            }
+            assert!(!probe.fill_and_put(start, 4), "a hit after shmat");
+            assert_eq!(probe.fill_and_put(start, 5), is_detached && can_watch());
+        }
+    }
+    finish(probe.endpoint);
+}
+
+fn r1_memory_that_another_userfaultfd_has_is_never_cached(m: &Member) {
+    let (probe, start) = (Probe::new(m), map_apart(LEN));
+    if let Some(other) = userfaultfd() {
+        let (api, write_protect) = (0xaa, 2);
+        // UFFDIO_API and UFFDIO_REGISTER, with their lengths in words.
+        let requests = [(0x3f, 3, [api, 0, 0, 0]), (0, 4, [start.addr(), LEN, write_protect, 0])];
+        for (number, words, mut argument) in requests {
+            let request = nix::request_code_readwrite!(api, number, 8 * words);
+            // SAFETY: the argument is long enough, and nothing is ever protected.
+            assert_eq!(unsafe { libc::ioctl(other.as_raw_fd(), request, &raw mut argument) }, 0);
+        }
+        // SAFETY: the memory is this function's.
+        assert_eq!([1, 2, 3].map(|seed| unsafe { probe.fill_and_put(start, seed) }), [false; 3]);
+    }
+    finish(probe.endpoint);
+}
+
+/// Advice on part of an array splits its mapping, and NumPy gives some for every large one.
+fn a_source_that_spans_several_mappings_is_cached(m: &Member) {
+    let (probe, start) = (Probe::new(m), map_apart(2 * LEN));
+    // SAFETY: the memory is this function's.
+    unsafe {
+        assert_eq!(libc::madvise(start.add(LEN).cast(), LEN, libc::MADV_DONTDUMP), 0);
+        let hits = [1, 2].map(|seed| probe.fill_and_put(start.add(LEN / 3), seed));
+        assert_eq!(hits, [false, can_watch()]);
     }
     finish(probe.endpoint);
 }
