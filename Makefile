@@ -9,7 +9,15 @@ WARNINGS := -Wall -Wextra -Werror
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET := $(abspath $(CARGO_TARGET_DIR))
 RELEASE := $(TARGET)/release
-ROOT = $(DESTDIR)$(abspath $(PREFIX))
+# Of the shells, only bash expands the tilde in `PREFIX=~/toroid`.
+full = $(abspath $(patsubst ~/%,$(HOME)/%,$1))
+ROOT = $(call full,$(DESTDIR))$(call full,$(PREFIX))
+
+# The shell would take such a path apart, and `rm -rf` would remove the folder that its first part names.
+SPECIAL := ; & | < > ( ) * ? [ \ ' " ` $$
+is_unsafe = $(strip $(word 2,x$1x) $(foreach mark,$(SPECIAL),$(findstring $(mark),$1)))
+$(foreach name,PREFIX DESTDIR CARGO_TARGET_DIR,$(if $(call is_unsafe,$(call full,$($(name)))), \
+    $(error the full path of $(name) has a space or one of $(SPECIAL) in it: choose another. An installed tree can be moved)))
 
 # The tests of C clients run against a copy installed here.
 STAGE := $(TARGET)/stage

@@ -3,6 +3,8 @@
 # ROOT/lib, and puts it in ROOT/lib/toroid/openmpi-X.Y. HEADERS stands in for Open MPI's include
 # folder where that lacks the internal headers.
 set -eu
+# As `install` does, whatever the installer's own mask.
+umask 022
 root=$1 headers=${2:-}
 decline() {
     echo "The BTL for Open MPI is not installed: $1." >&2

@@ -16,5 +16,6 @@ test-install: stage
 	readelf -d $(UNPACKED)/usr/lib/libtoroid.so | grep 'SONAME.*$(SONAME)'
 	grep -q 'ranks.-per.-node' $(UNPACKED)/usr/share/man/man1/toroid-run.1
 	bash -c '. $(UNPACKED)/usr/$(BASH_COMPLETION); COMP_WORDS=(toroid doc) COMP_CWORD=1; _toroid toroid doc toroid; [ $$COMPREPLY = doctor ]'
+	$(MAKE) uninstall PREFIX='$(UNPACKED)/usr $(UNPACKED)/local' 2>&1 | grep 'PREFIX has a space'
 	$(MAKE) uninstall PREFIX=/usr DESTDIR=$(UNPACKED)
 	! find $(UNPACKED)/usr ! -type d | grep .
