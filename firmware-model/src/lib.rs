@@ -24,3 +24,9 @@ pub use counters::{ContextCounters, Counter, LinkCounters};
 pub use engine::Engine;
 pub use host::{Backing, Fault, Host};
 pub use wire::{Identity, Link, Remote, Wire};
+
+/// Locks a mutex whose data stays valid if a holder panics.
+#[inline]
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

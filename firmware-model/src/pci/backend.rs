@@ -19,7 +19,8 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, Serv
 
 use super::config::{CONFIG_BYTES, MSIX_BAR, MSIX_BAR_BYTES, REGISTER_BAR_BYTES, VECTORS};
 use super::host::Slot;
-use super::rack::{Rack, lock};
+use super::rack::Rack;
+use crate::lock;
 
 pub(super) struct Backend {
     pub rack: Arc<Rack>,

@@ -11,10 +11,9 @@ use toroid_card::{ContextId, Node, Port, Torus};
 use super::CONTEXTS;
 use super::config::ConfigSpace;
 use super::host::{PciHost, Slot};
-use super::rack::lock;
 use super::wire::CabledWire;
 use crate::routed::LocalTorus;
-use crate::{CardRegisters, Engine, Host};
+use crate::{CardRegisters, Engine, Host, lock};
 
 type Context = Engine<PciHost, CabledWire>;
 

@@ -15,8 +15,7 @@ use toroid_card::ring::{ENTRY_BYTES, RingMemory};
 use toroid_card::{Access, ContextId, Iova};
 
 use super::memory::GuestMemory;
-use super::rack::lock;
-use crate::{ContextCounters, Fault, Host};
+use crate::{ContextCounters, Fault, Host, lock};
 
 /// What the virtual machine has given one card.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! All of a server's cards behind one lock, so that no DMA is under way while a message is handled.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use toroid_card::registers::link;
 use toroid_card::{Node, Port, Torus};
 
 use super::card::PciCard;
+use crate::lock;
 use crate::routed::LocalTorus;
 use crate::router::Faults;
 
@@ -19,10 +20,6 @@ const PROMPT_SWEEPS: usize = 4;
 
 /// How often the cards look at what waits on a timer, or on room in an event ring.
 const TICK: Duration = Duration::from_micros(500);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(super) struct Rack {
     cards: Mutex<Vec<PciCard>>,

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 use toroid_card::host::PeerEntry;
 use toroid_card::{Node, Torus};
 
-use super::rack::lock;
 use crate::routed::LocalWire;
-use crate::{CardRegisters, Identity, Wire};
+use crate::{CardRegisters, Identity, Wire, lock};
 
 /// It leaves polling to the rack, so that one context's traffic raises no other's interrupts.
 pub(super) struct CabledWire {

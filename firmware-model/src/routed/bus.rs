@@ -1,7 +1,7 @@
 //! One rank's card on the `routed` fabric. Its cables are rings in its neighbours' panels.
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 use toroid_card::bus::Sweep;
 use toroid_card::registers::{LinkState, link};
@@ -10,9 +10,9 @@ use toroid_card::{Bus, BusError, ContextId, Node, Port};
 use super::keeper::Kept;
 use super::ring_cable::{Inlets, RingCable, inlet_bytes};
 use super::{Keeper, RoutedWire, Seat, Station};
-use crate::CardRegisters;
 use crate::process::{FileAddress, ModelContext, Panel};
 use crate::router::Faults;
+use crate::{CardRegisters, lock};
 
 /// The context number on the panel that holds a station's rings and link registers.
 pub const ROUTER_PANEL: ContextId = ContextId(u16::MAX);
@@ -118,7 +118,7 @@ impl RoutedBus {
     }
 
     fn claims(&self) -> MutexGuard<'_, Claims> {
-        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.claims)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use toroid_card::Port;
@@ -13,6 +13,7 @@ use toroid_card::registers::LinkState;
 
 use super::ring_cable::Inlets;
 use super::{Station, TICK};
+use crate::lock;
 use crate::process::Panel;
 
 /// How often the router's thread looks in, unless it is parked.
@@ -53,7 +54,7 @@ impl Kept {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Time starts now.

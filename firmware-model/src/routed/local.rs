@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, MmapRaw};
@@ -13,8 +13,8 @@ use toroid_card::{ContextId, Node, Port, Torus};
 
 use super::ring_cable::{Inlets, RingCable, inlet_bytes};
 use super::{Keeper, RoutedWire, Seat, Station, TICK};
-use crate::LinkCounters;
 use crate::router::Faults;
+use crate::{LinkCounters, lock};
 
 /// The wire of a context on a [`LocalTorus`].
 pub type LocalWire = RoutedWire<LocalCard>;
@@ -104,7 +104,7 @@ impl LocalTorus {
     }
 
     fn lock(&self) -> MutexGuard<'_, Network> {
-        self.network.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.network)
     }
 
     /// The wire of one context. See [`RoutedWire::new`] for `wake`.

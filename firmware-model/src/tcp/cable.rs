@@ -3,7 +3,7 @@
 use std::io::ErrorKind::{InvalidData, WouldBlock};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use toroid_card::{Class, Packet, PacketKind};
@@ -12,6 +12,7 @@ use super::handshake::Greeting;
 use super::queue::Outbox;
 use super::socket::Socket;
 use super::stream::Stream;
+use crate::lock;
 
 /// So many doorbells after each poll get a write each. Later ones are a burst, and share one.
 const PROMPT_WRITES: u32 = 2;
@@ -86,7 +87,7 @@ impl SharedCable {
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Cable> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -100,7 +101,7 @@ pub(super) struct Due {
 
 impl Due {
     pub fn add(&self, cable: SharedCable) {
-        self.cables.lock().unwrap_or_else(PoisonError::into_inner).push(cable);
+        lock(&self.cables).push(cable);
         self.any.store(true, Relaxed);
     }
 
@@ -114,7 +115,7 @@ impl Due {
     #[inline(never)]
     fn write_all(&self) {
         self.any.store(false, Relaxed);
-        for cable in self.cables.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for cable in lock(&self.cables).drain(..) {
             let mut cable = cable.lock();
             (cable.is_due, cable.prompt_writes) = (false, cable.prompt_writes.saturating_add(1));
             cable.flush();

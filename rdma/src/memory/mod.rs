@@ -23,12 +23,5 @@ pub(crate) use maps::foreign::Reach;
 pub(crate) use maps::{Hold, Local, Maps, OwnMap};
 pub(crate) use pool::{Pool, Side, Slot};
 pub(crate) use probe::probe;
+pub(crate) use rustix::param::page_size;
 pub use sheet::PinReport;
-
-pub(crate) fn page_size() -> usize {
-    static SIZE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-        let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
-        size.ok().flatten().expect("POSIX defines the page size") as usize
-    });
-    *SIZE
-}
