@@ -59,8 +59,8 @@ impl<T: Clone> Link<T> {
     }
 
     #[inline]
-    pub fn unacknowledged(&self) -> &VecDeque<(Route, Option<T>)> {
-        &self.replay
+    pub fn is_acknowledged(&self) -> bool {
+        self.replay.is_empty()
     }
 
     /// A numbered frame that is waiting to be sent, or sent again.

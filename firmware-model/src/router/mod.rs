@@ -176,14 +176,7 @@ impl<T: Clone> Router<T> {
     /// Whether `port` waits for nothing from the other end, and so needs no ticks.
     #[inline]
     pub fn is_settled(&self, port: Port) -> bool {
-        self.links[port.index()].unacknowledged().is_empty() && !self.switch.is_stalled(port)
-    }
-
-    /// The packets sent on `port` that may not have arrived. If the link has failed they stay here,
-    /// and go on when it comes back.
-    pub fn unacknowledged(&self, port: Port) -> impl Iterator<Item = (Route, &T)> {
-        let frames = self.links[port.index()].unacknowledged().iter();
-        frames.filter_map(|(route, token)| Some((*route, token.as_ref()?)))
+        self.links[port.index()].is_acknowledged() && !self.switch.is_stalled(port)
     }
 
     /// Zeroes every link's counters.
