@@ -75,6 +75,13 @@ impl Door {
         !self.strangers.is_empty()
     }
 
+    /// Refuses every call from now on, whoever still has the port open.
+    pub fn close(&mut self) {
+        let _ = epoll::delete(&self.epoll, &self.listener);
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
+        self.strangers.clear();
+    }
+
     fn accept(&mut self) -> io::Result<Greeting> {
         let mut accepted = self.listener.accept();
         if accepted.as_ref().is_err_and(lacks_descriptors) {

@@ -1,7 +1,7 @@
 //! TCP sockets that never block, raise no signal, and fail when the other host falls silent.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
 
 /// A connection, which `epoll` reports by a token for as long as it lives.
 pub(super) struct Socket {
-    stream: TcpStream,
+    pub stream: TcpStream,
     epoll: Arc<OwnedFd>,
 }
 
@@ -87,5 +87,6 @@ impl Drop for Socket {
     /// Closing is not enough while a forked child has the socket too.
     fn drop(&mut self) {
         let _ = epoll::delete(&self.epoll, &self.stream);
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

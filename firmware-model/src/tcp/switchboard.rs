@@ -73,8 +73,9 @@ impl Switchboard {
         self.watch_next();
     }
 
-    /// Sends what it can of what is held, and hangs up on everyone.
+    /// Sends what it can of what is held, and hangs up on everyone for good.
     pub fn stop(&mut self) {
+        self.door.close();
         for cable in take(&mut self.cables).values() {
             let mut cable = cable.lock();
             cable.flush();

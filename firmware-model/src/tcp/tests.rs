@@ -285,3 +285,17 @@ fn all_hear_of_neighbours_that_die_together() {
     sweep_until(&mut boards, |boards| boards.iter().all(|board| board.unmourned.len() >= 2));
     assert!(boards.iter().all(|board| board.unmourned == [2, 3] || board.unmourned == [3, 2]));
 }
+
+/// A team or a halo plan keeps a dropped endpoint's context, and a forked child its sockets.
+#[test]
+fn a_stopped_context_is_dead_though_its_sockets_are_still_held() {
+    let mut boards = job(2);
+    let cables = [boards[0].connect(1), boards[1].connect(0)];
+    sweep_until(&mut boards, |_| cables.iter().all(|it| matches!(it.lock().line, Line::Up(_))));
+    let _held = match &cables[1].lock().line {
+        Line::Up(socket) => socket.stream.try_clone().unwrap(),
+        _ => unreachable!(),
+    };
+    boards[1].stop();
+    sweep_until(&mut boards[..1], |boards| boards[0].unmourned == [1]);
+}
