@@ -114,7 +114,8 @@ impl PeerMemory for Cuda {
     }
 }
 
-impl MemoryKind for Cuda {
+// SAFETY: every address is the driver's, and is held by the mapping or packer that gives it.
+unsafe impl MemoryKind for Cuda {
     fn library(&self) -> &'static str {
         "libcuda.so"
     }

@@ -25,7 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The crate is built on the driver. Only its `fabric` module knows what is behind the bus.
+//! The crate is built on the driver. Only its `fabric` module picks what is behind the bus.
 
 mod biased;
 mod endpoint;

@@ -170,11 +170,6 @@ impl Team {
         Rc::new(Team { id, grid, last_rank, ranks: Some((ranks, members)) })
     }
 
-    /// The same members in the same grid, under another id.
-    pub fn copy(&self, id: u64) -> Rc<Team> {
-        Rc::new(Team { id, grid: self.grid.clone(), ranks: self.ranks.clone(), ..*self })
-    }
-
     /// How many members it has.
     pub fn size(&self) -> u32 {
         self.grid.size()

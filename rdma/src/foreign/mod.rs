@@ -38,7 +38,11 @@ pub struct Aperture {
 }
 
 /// The driver of a kind of memory. Any thread may call it.
-pub trait MemoryKind: PeerMemory {
+///
+/// # Safety
+/// The card is pointed at the addresses that it gives, and that its mappings and packers give. Each
+/// is valid for the length that goes with it, for as long as what gave it lives.
+pub unsafe trait MemoryKind: PeerMemory {
     /// How the file name starts of the library without which a program has no such memory.
     fn library(&self) -> &'static str;
 
