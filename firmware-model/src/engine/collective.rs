@@ -11,14 +11,14 @@ use std::ptr::NonNull;
 use toroid_card::combine::{Action, COMBINE_STACK, CombineStep, MAX_COMBINE_STEPS};
 use toroid_card::event::EventControl;
 use toroid_card::host::INLINE_BYTES;
-use toroid_card::inline::{self, Inline};
+use toroid_card::inline::Inline;
 use toroid_card::packet::PacketControl;
 use toroid_card::{
     BufferKey, Class, Descriptor, Event, EventKind, Iova, Packet, PacketKind, Status, copy,
 };
 use zerocopy::IntoBytes;
 
-use self::values::{Arrival, Store, Value};
+use self::values::{Source, Store, Value};
 use super::lane::Lane;
 use super::report::Events;
 use super::running::{Running, Shared};
@@ -47,9 +47,11 @@ struct Run {
     next: usize,
     /// How much of its value the next step has sent.
     given: usize,
-    stack: Vec<Value>,
-    /// Two tags that differ, once they have been seen.
-    clash: Option<Inline>,
+    /// The values above the top are kept for their memory.
+    stack: [Value; COMBINE_STACK],
+    top: usize,
+    /// Two tags that differ, once they have been seen. Until then it is empty.
+    clash: Value,
 }
 
 /// Why a run has stopped for now, or for good.
@@ -60,43 +62,36 @@ enum Pause {
 }
 
 impl Block {
-    /// `give` sends a value on a lane, behind a header, from a position on.
+    /// Takes a run as far as it can go, and returns whether it moved. `give` sends a value on a
+    /// lane, behind a header, from a position on.
+    #[inline(always)]
     fn advance<H: Host>(
         &mut self,
+        index: usize,
         host: &H,
         events: &mut Events<H>,
-        mut give: impl FnMut(usize, Packet, &[u8], &mut usize) -> Result<(), Pause>,
+        give: impl FnMut(usize, Packet, &Value, &mut usize) -> Result<(), Pause>,
     ) -> bool {
-        let mut progressed = false;
-        (self.stalled, self.awaited) = (false, None);
-        for run in self.runs.iter_mut().filter(|run| run.active) {
-            let before = (run.next, run.given);
-            let outcome = run.follow(&mut self.store, &mut give);
-            progressed |= (run.next, run.given) != before;
-            let (status, peer) = match outcome {
-                Err(Pause::ForPacket) => {
-                    self.awaited = run.expectation();
-                    continue;
-                }
-                Ok(()) if events.has_room(host) => (run.deliver(host), 0),
-                Err(Pause::Failed(status, peer)) if events.has_room(host) => (status, peer),
-                _ => {
-                    self.stalled = true;
-                    continue;
-                }
-            };
-            let control = EventControl::new().with_status(status).with_peer(peer);
-            let value = run.clash.unwrap_or_else(|| run.top().inline());
-            events.raise(host, combined(control, run.descriptor.key, value));
-            while let Some(value) = run.stack.pop() {
-                self.store.spare.push(value);
+        let run = &mut self.runs[index];
+        let before = (run.next, run.given);
+        let (status, peer) = match run.follow(&mut self.store, give) {
+            Ok(()) if events.has_room(host) => (run.deliver(host), 0),
+            Err(Pause::Failed(status, peer)) if events.has_room(host) => (status, peer),
+            pause => {
+                let wants_packet = matches!(pause, Err(Pause::ForPacket));
+                self.awaited = if wants_packet { run.expectation() } else { None };
+                self.stalled |= !wants_packet;
+                return (run.next, run.given) != before;
             }
-            (run.active, progressed) = (false, true);
-        }
-        progressed
+        };
+        let control = EventControl::new().with_status(status).with_peer(peer);
+        events.raise(host, combined(control, run.descriptor.key, run.outcome().inline()));
+        (run.active, self.awaited) = (false, None);
+        true
     }
 }
 
+#[inline(always)]
 fn combined(control: EventControl, key: BufferKey, value: Inline) -> Event {
     let (control, [offset, tag, length, retired]) = (control.with_kind(EventKind::Combined), value);
     Event { control, key, offset, tag, length, retired, ..Event::default() }
@@ -105,13 +100,41 @@ fn combined(control: EventControl, key: BufferKey, value: Inline) -> Event {
 impl Run {
     #[inline(always)]
     fn top(&self) -> &Value {
-        self.stack.last().expect("a fold leaves a value")
+        &self.stack[self.top]
+    }
+
+    #[inline(always)]
+    fn has_clashed(&self) -> bool {
+        self.clash.len() > 0
+    }
+
+    /// What it gives, or ends with.
+    #[inline(always)]
+    fn outcome(&self) -> &Value {
+        if self.has_clashed() { &self.clash } else { self.top() }
+    }
+
+    #[inline(always)]
+    fn awaits(&self, (peer, key): Source) -> bool {
+        let take = CombineStep::new().with_action(Action::Take).with_peer(peer);
+        self.active && self.descriptor.key == key && self.steps.get(self.next) == Some(&take)
+    }
+
+    /// Ends a `Take` whose value has been placed above the top.
+    #[inline(always)]
+    fn push(&mut self, tag: u64, status: Status) {
+        (self.top, self.next) = (self.top + 1, self.next + 1);
+        if status != Status::Ok {
+            self.clash.set_inline(self.top().inline(), INLINE_BYTES as u64);
+        } else if tag != self.descriptor.tag {
+            self.clash.set_inline([self.descriptor.tag, tag, 0, 0], INLINE_BYTES as u64);
+        }
     }
 
     /// Where peers swap short values, the one that it waits for is about as long as its own.
     #[inline(always)]
     fn expectation(&self) -> Option<(u32, usize)> {
-        let (d, len) = (&self.descriptor, self.top().0.len());
+        let (d, len) = (&self.descriptor, self.top().len());
         let is_whole = self.joins() && len as u64 == d.data[2];
         (EXPECTED.contains(&len) && !is_whole).then(|| (self.steps[self.next].peer(), len))
     }
@@ -124,9 +147,9 @@ impl Run {
     /// Writes the result, unless it rides in the event.
     #[inline(always)]
     fn deliver(&self, host: &impl Host) -> Status {
-        let (d, Value(bytes)) = (&self.descriptor, self.top());
+        let (d, bytes) = (&self.descriptor, self.top().bytes());
         match () {
-            _ if self.clash.is_some() => Status::Mismatch,
+            _ if self.has_clashed() => Status::Mismatch,
             _ if d.control.inline() => Status::Ok,
             _ if bytes.len() as u64 > d.data[2] => Status::Unsupported,
             // SAFETY: the length is that of the slice.
@@ -135,58 +158,64 @@ impl Run {
         }
     }
 
+    #[inline(always)]
     fn follow(
         &mut self,
         store: &mut Store,
-        give: &mut impl FnMut(usize, Packet, &[u8], &mut usize) -> Result<(), Pause>,
+        mut give: impl FnMut(usize, Packet, &Value, &mut usize) -> Result<(), Pause>,
     ) -> Result<(), Pause> {
-        let (Descriptor { control, key, tag, .. }, joins) = (self.descriptor, self.joins());
         while let Some(&step) = self.steps.get(self.next) {
-            match (step.action(), &mut self.stack[..]) {
-                (Action::Give, [.., top]) => {
-                    let (status, bytes) = match &self.clash {
-                        Some(tags) => (Status::Mismatch, tags.as_bytes()),
-                        None => (Status::Ok, &top.0[..]),
+            let Descriptor { key, tag, .. } = self.descriptor;
+            match step.action() {
+                Action::Give => {
+                    let (status, value) = match self.has_clashed() {
+                        true => (Status::Mismatch, &self.clash),
+                        false => (Status::Ok, &self.stack[self.top]),
                     };
                     let control =
                         PacketControl::new().with_kind(PacketKind::Combine).with_status(status);
                     let header = Packet { control, key, tag, ..Packet::default() };
-                    give(step.peer() as usize, header, bytes, &mut self.given)?;
-                    self.given = 0;
+                    give(step.peer() as usize, header, value, &mut self.given)?;
+                    (self.next, self.given) = (self.next + 1, 0);
                 }
-                (Action::Take, stack) if stack.len() < COMBINE_STACK => {
-                    let is_it = |it: &Arrival| it.from == (step.peer(), key) && it.is_whole;
-                    let index = store.arrivals.iter().position(is_it).ok_or(Pause::ForPacket)?;
-                    let theirs = store.arrivals.swap_remove(index);
-                    if theirs.status != Status::Ok {
-                        self.clash = Some(theirs.value.inline());
-                    } else if theirs.tag != tag {
-                        self.clash = Some([tag, theirs.tag, 0, 0]);
-                    }
-                    self.stack.push(theirs.value);
+                Action::Take if let Some(place) = self.stack.get_mut(self.top + 1) => {
+                    let theirs = store.take((step.peer(), key), place);
+                    let (tag, status) = theirs.ok_or(Pause::ForPacket)?;
+                    self.push(tag, status);
                 }
-                (action @ (Action::Fold | Action::FoldReversed), [.., second, top]) => {
-                    if action == Action::FoldReversed {
-                        std::mem::swap(second, top);
-                    }
-                    if !joins {
-                        control.scalar().fold(control.op(), &mut second.0, &top.0);
-                    } else if second.0.is_empty() {
-                        std::mem::swap(second, top);
-                    } else if self.clash.is_none() {
-                        second.join(&top.0).map_err(|status| Pause::Failed(status, 0))?;
-                    }
-                    store.spare.extend(self.stack.pop());
+                action @ (Action::Fold | Action::FoldReversed) if self.top > 0 => {
+                    self.fold(action == Action::FoldReversed)
+                        .map_err(|status| Pause::Failed(status, 0))?;
                 }
                 _ => return Err(Pause::Failed(Status::Unsupported, 0)),
             }
-            self.next += 1;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn fold(&mut self, is_reversed: bool) -> Result<(), Status> {
+        let (control, joins, has_clashed) =
+            (self.descriptor.control, self.joins(), self.has_clashed());
+        let [.., second, top] = &mut self.stack[..=self.top] else { unreachable!() };
+        if is_reversed {
+            std::mem::swap(second, top);
+        }
+        if joins && second.len() == 0 {
+            std::mem::swap(second, top);
+        } else if top.len() > 0 && !has_clashed {
+            match joins {
+                true => second.join(top.bytes())?,
+                false => control.scalar().fold(control.op(), second.bytes_mut(), top.bytes()),
+            }
+        }
+        (self.top, self.next) = (self.top - 1, self.next + 1);
         Ok(())
     }
 }
 
 impl<H: Host, L: Link> Lane<H, L> {
+    #[inline(never)]
     pub(super) fn serve_combine(
         &mut self,
         host: &H,
@@ -195,34 +224,30 @@ impl<H: Host, L: Link> Lane<H, L> {
         payload: NonNull<u8>,
     ) {
         let (block, from) = (&mut shared.block, (self.peer, packet.key));
-        let (tag, status, is_whole) = (packet.tag, packet.control.status(), packet.control.last());
-        let arrivals = &mut block.store.arrivals;
-        let begun = (packet.position() > 0).then(|| arrivals.iter().position(|it| it.from == from));
-        let mut value = match begun.flatten() {
-            Some(index) => arrivals.swap_remove(index).value,
-            None => block.store.empty_value(),
+        // SAFETY: the link holds that many bytes there.
+        let payload =
+            unsafe { NonNull::slice_from_raw_parts(payload, packet.payload_len()).as_ref() };
+        let Some(index) = block.runs.iter().position(|run| run.awaits(from)) else {
+            return block.store.keep(from, packet, payload);
         };
-        if packet.control.inline() {
-            value.set_inline(packet.data, packet.total());
-        } else {
-            // SAFETY: the link holds that many bytes there. No card gives more than a value takes.
-            let _ = value.join(unsafe {
-                NonNull::slice_from_raw_parts(payload, packet.payload_len()).as_ref()
-            });
+        let run = &mut block.runs[index];
+        match run.stack.get_mut(run.top + 1) {
+            Some(place) if packet.position() == 0 && packet.control.last() => {
+                place.receive(packet, payload);
+                run.push(packet.tag, packet.control.status());
+            }
+            _ => block.store.keep(from, packet, payload),
         }
-        block.store.arrivals.push(Arrival { from, tag, status, is_whole, value });
-        let awaited = CombineStep::new().with_action(Action::Take).with_peer(self.peer);
-        if block.runs.iter().any(|run| run.active && run.steps.get(run.next) == Some(&awaited)) {
-            block.advance(host, &mut shared.events, |_, _, _, _| Err(Pause::ForRoom));
-        }
+        block.advance(index, host, &mut shared.events, |_, _, _, _| Err(Pause::ForRoom));
     }
 
-    fn give(&mut self, header: Packet, bytes: &[u8], given: &mut usize) -> Result<(), Pause> {
+    #[inline(always)]
+    fn give(&mut self, header: Packet, value: &Value, given: &mut usize) -> Result<(), Pause> {
         match self.broken.or(self.link.failure()) {
             // It may have done its part before it went, and the others can finish.
             Some(Status::PeerDead) => Ok(()),
             Some(status) => Err(Pause::Failed(status, self.peer)),
-            None if self.send_value(header, bytes, given) => Ok(()),
+            None if self.send_value(header, value, given) => Ok(()),
             None => {
                 self.link.hurry();
                 Err(Pause::ForRoom)
@@ -232,13 +257,11 @@ impl<H: Host, L: Link> Lane<H, L> {
 
     /// Sends as much as there is room for. Returns whether that was all.
     #[inline(always)]
-    fn send_value(&mut self, header: Packet, bytes: &[u8], given: &mut usize) -> bool {
-        let total = bytes.len() as u64;
+    fn send_value(&mut self, header: Packet, value: &Value, given: &mut usize) -> bool {
+        let (bytes, total) = (value.bytes(), value.len() as u64);
         if bytes.len() <= INLINE_BYTES {
             let control = header.control.with_last(true).with_inline(true);
-            let control = control.with_inline_len(total as u8);
-            // SAFETY: it has that many.
-            let data = unsafe { inline::load(bytes.as_ptr(), bytes.len()) };
+            let (control, data) = (control.with_inline_len(total as u8), value.inline());
             return self.try_send(Class::Request, Packet { control, data, ..header });
         }
         for part in bytes[*given..].chunks(self.link.payload_limit(total)) {
@@ -262,39 +285,52 @@ impl<H: Host, W: Wire> Running<H, W> {
         if count > MAX_COMBINE_STEPS {
             return Err(Status::Unsupported);
         }
-        let Block { runs, store, .. } = &mut self.shared.block;
-        let (mut value, len) = (store.empty_value(), d.length() as usize);
+        let runs = &mut self.shared.block.runs;
+        let index = runs.iter().position(|run| !run.active).unwrap_or_else(|| add_run(runs));
+        let Run { stack: [value, ..], steps, .. } = &mut runs[index];
         if d.control.inline() {
             value.set_inline(d.data, d.length());
         } else {
+            let len = d.length() as usize;
+            value.clear();
             // SAFETY: the read writes them all, and there is room for them.
             unsafe { value.append(len, |start| Ok(host.read(d.address(), start, len)?)) }?;
         }
-        let index = runs.iter().position(|run| !run.active).unwrap_or_else(|| {
-            runs.push(Run::default());
-            runs.len() - 1
-        });
-        let mut steps = std::mem::take(&mut runs[index].steps);
         steps.resize(count, CombineStep::new());
         let bytes = steps.as_mut_bytes();
         // SAFETY: the length is that of the slice.
         unsafe { host.read(Iova(d.offset), bytes.as_mut_ptr(), bytes.len()) }?;
+        let mut steps = std::mem::take(steps);
         for step in steps.iter_mut().filter(|step| step.action() == Action::Give) {
             step.set_peer(self.lane(host, wire, step.peer()).or(Err(Status::Unsupported))? as u32);
         }
         let run = &mut self.shared.block.runs[index];
-        (run.active, run.descriptor, run.steps, run.clash) = (true, *d, steps, None);
-        (run.next, run.given) = (0, 0);
-        run.stack.push(value);
-        self.advance_block(host);
+        (run.active, run.descriptor, run.steps) = (true, *d, steps);
+        (run.next, run.given, run.top) = (0, 0, 0);
+        run.clash.clear();
+        self.advance_run(host, index);
         Ok(())
     }
 
-    /// Returns whether anything moved.
+    /// Takes up the runs that have stalled. Returns whether anything moved.
     pub(super) fn advance_block(&mut self, host: &H) -> bool {
-        let Shared { block, events, .. } = &mut self.shared;
-        block.advance(host, events, |lane, header, bytes, given| {
-            self.lanes[lane].give(header, bytes, given)
+        self.shared.block.stalled = false;
+        (0..self.shared.block.runs.len()).fold(false, |moved, index| {
+            moved | (self.shared.block.runs[index].active && self.advance_run(host, index))
         })
     }
+
+    #[inline(always)]
+    fn advance_run(&mut self, host: &H, index: usize) -> bool {
+        let Shared { block, events, .. } = &mut self.shared;
+        block.advance(index, host, events, |lane, header, value, given| {
+            self.lanes[lane].give(header, value, given)
+        })
+    }
+}
+
+#[cold]
+fn add_run(runs: &mut Vec<Run>) -> usize {
+    runs.push(Run::default());
+    runs.len() - 1
 }
