@@ -183,9 +183,12 @@ impl Channel {
     }
 
     /// The next of a put's records, and its payload.
+    #[inline(always)]
     pub fn next(&self, records: &mut Records) -> Option<(Record, *const u8)> {
         let at = (records.at < records.end).then_some(records.at)?;
-        let record: Record = self.inbox.load(at);
+        assert!(at <= RING - size_of::<Record>(), "a record passes the end of its ring");
+        // SAFETY: the header is in the ring, and the peer leaves it until it is reported.
+        let record = unsafe { self.inbox.as_ptr().add(at).cast::<Record>().read_unaligned() };
         records.at += record.size();
         assert!(records.at <= RING, "a record passes the end of its ring");
         Some((record, self.inbox.as_ptr().wrapping_add(at + size_of::<Record>())))

@@ -56,7 +56,7 @@ unsafe impl Send for Message {}
 /// What a message holds while it is under way.
 enum Loan {
     /// Its bytes pass through here.
-    Staging(Block),
+    Staging(Box<Block>),
     Registration(BufferId),
 }
 
@@ -97,13 +97,19 @@ impl Matcher {
         })
     }
 
+    #[inline(always)]
     fn lane(&mut self, address: Address) -> usize {
-        *self.lane_numbers.entry(address).or_insert_with(|| {
-            self.lanes.push(Lane::default());
-            self.lanes.len() - 1
-        })
+        self.lane_numbers.get(&address).copied().unwrap_or_else(|| self.open_lane(address))
     }
 
+    #[cold]
+    fn open_lane(&mut self, address: Address) -> usize {
+        self.lane_numbers.insert(address, self.lanes.len());
+        self.lanes.push(Lane::default());
+        self.lanes.len() - 1
+    }
+
+    #[inline(always)]
     pub fn declare(
         &mut self,
         endpoint: &Endpoint,
@@ -298,7 +304,7 @@ impl Matcher {
         let message = &mut self.messages[id];
         match message.loan.take() {
             Some(Loan::Staging(block)) if outcome.is_ok() => self.pool.give(endpoint, block),
-            Some(Loan::Staging(block)) => self.pool.discard(endpoint, block),
+            Some(Loan::Staging(block)) => self.pool.discard(endpoint, *block),
             Some(Loan::Registration(buffer)) => outcome = outcome.and(endpoint.unregister(buffer)),
             None => {}
         }

@@ -71,14 +71,17 @@ impl Messenger {
         &self.shared.endpoint
     }
 
-    pub fn allocate(&self, len: usize) -> Result<Block> {
+    #[inline(always)]
+    pub fn allocate(&self, len: usize) -> Result<Box<Block>> {
         self.shared.lock().matcher.pool.take(self.endpoint(), len)
     }
 
-    pub fn free(&self, block: Block) {
+    #[inline(always)]
+    pub fn free(&self, block: Box<Block>) {
         self.shared.lock().matcher.pool.give(self.endpoint(), block);
     }
 
+    #[inline(always)]
     pub fn declare(
         &self,
         role: Role,

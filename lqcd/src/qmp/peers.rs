@@ -31,15 +31,18 @@ impl Peers {
         Ok(Peers { peers, dirty: Vec::new(), door, doors })
     }
 
+    #[inline(always)]
     pub fn open(&mut self, endpoint: &Endpoint, rank: Rank) -> Result<()> {
-        let peer = &mut self.peers[rank.index()];
-        if peer.channel.is_none() {
-            let channel = Channel::open(endpoint)?;
-            let id: [u8; SLOT] = zerocopy::transmute!(channel.inbox_id);
-            let slot = (endpoint.rank().index() * SLOT) as u64;
-            endpoint.put(&id, self.doors[rank.index()], slot, Tag::Hello.options())?;
-            peer.channel = Some(Box::new(channel));
-        }
+        if self.peers[rank.index()].channel.is_some() { Ok(()) } else { self.greet(endpoint, rank) }
+    }
+
+    #[cold]
+    fn greet(&mut self, endpoint: &Endpoint, rank: Rank) -> Result<()> {
+        let channel = Channel::open(endpoint)?;
+        let id: [u8; SLOT] = zerocopy::transmute!(channel.inbox_id);
+        let slot = (endpoint.rank().index() * SLOT) as u64;
+        endpoint.put(&id, self.doors[rank.index()], slot, Tag::Hello.options())?;
+        self.peers[rank.index()].channel = Some(Box::new(channel));
         Ok(())
     }
 

@@ -24,6 +24,7 @@ impl Pieces {
     }
 
     /// `None` if the runs hold more bytes than memory can.
+    #[inline(always)]
     pub fn new(runs: &[Run]) -> Option<Pieces> {
         let (mut len, mut is_contiguous) = (0isize, true);
         for run in runs.iter().filter(|run| run.len > 0 && run.count > 0) {

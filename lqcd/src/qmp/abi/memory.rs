@@ -5,6 +5,7 @@ use std::ptr;
 
 use toroid_rdma::{Error, ErrorKind, foreign};
 
+use super::boxes::{Boxed, boxed};
 use super::machine::MESSENGER;
 use super::status::Outcome;
 use super::{array, natural, required};
@@ -15,13 +16,9 @@ use crate::qmp::pool::Block;
 /// A `QMP_mem_t`.
 struct Allocation {
     start: *mut u8,
-    backing: Backing,
-}
-
-enum Backing {
-    Pool(Block),
-    /// Before QMP is initialized.
-    Plain(#[allow(dead_code, reason = "kept for its drop")] Vec<u8>),
+    block: Option<Box<Block>>,
+    /// Stands in for the block before QMP is initialized.
+    _plain: Vec<u8>,
 }
 
 /// What a `QMP_msgmem_t` points to.
@@ -30,24 +27,24 @@ pub struct Region {
     pub pieces: Pieces,
 }
 
+boxed!(Allocation, Region);
+
+#[inline(always)]
 fn allocate(len: usize, alignment: usize) -> Outcome<Allocation> {
     let alignment = alignment.max(1);
-    let (start, backing) = match MESSENGER.get() {
-        Ok(messenger) => {
-            let slack = if 4096usize.is_multiple_of(alignment) { 0 } else { alignment };
-            let block = messenger.allocate(len.saturating_add(slack))?;
-            (block.buffer.as_ptr(), Backing::Pool(block))
-        }
-        Err(_) => {
-            let mut bytes = Vec::<u8>::new();
-            let reserved = bytes.try_reserve_exact(len.saturating_add(alignment));
-            reserved.map_err(|error| Error::new(ErrorKind::NoMemory, error))?;
-            (bytes.as_mut_ptr(), Backing::Plain(bytes))
-        }
+    let aligned = |start: *mut u8| start.map_addr(|at| at.next_multiple_of(alignment));
+    let Ok(messenger) = MESSENGER.get() else {
+        let mut plain = Vec::new();
+        let reserved = plain.try_reserve_exact(len.saturating_add(alignment));
+        reserved.map_err(|error| Error::new(ErrorKind::NoMemory, error))?;
+        return Ok(Allocation { start: aligned(plain.as_mut_ptr()), block: None, _plain: plain });
     };
-    Ok(Allocation { start: start.map_addr(|at| at.next_multiple_of(alignment)), backing })
+    let slack = if 4096usize.is_multiple_of(alignment) { 0 } else { alignment };
+    let block = messenger.allocate(len.saturating_add(slack))?;
+    Ok(Allocation { start: aligned(block.buffer.as_ptr()), block: Some(block), _plain: Vec::new() })
 }
 
+#[inline(always)]
 fn region(base: *mut u8, runs: &[Run]) -> Outcome<Region> {
     let pieces = Pieces::new(runs).ok_or_else(|| invalid("the message is longer than memory"))?;
     if foreign::find(base).is_some() {
@@ -76,11 +73,11 @@ export! {
     }
 
     fn QMP_free_memory(memory: Option<Box<Allocation>>) -> () {
-        if let (Some(Backing::Pool(block)), Ok(messenger)) =
-            (memory.map(|it| it.backing), MESSENGER.get())
-        {
+        let Some(mut memory) = memory else { return Ok(()) };
+        if let (Some(block), Ok(messenger)) = (memory.block.take(), MESSENGER.get()) {
             messenger.free(block);
         }
+        memory.free();
         Ok(())
     }
 
@@ -146,7 +143,7 @@ export! {
     }
 
     fn QMP_free_msgmem(region: Option<Box<Region>>) -> () {
-        drop(region);
+        region.into_iter().for_each(Boxed::free);
         Ok(())
     }
 }

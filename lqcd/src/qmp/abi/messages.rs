@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int};
 use smallvec::SmallVec;
 use toroid_rdma::Result;
 
+use super::boxes::{Boxed, boxed};
 use super::clock::timed;
 use super::machine::MESSENGER;
 use super::memory::Region;
@@ -22,12 +23,21 @@ struct Handle {
     messages: SmallVec<[MessageId; 1]>,
     failure: Option<Failure>,
     /// Handles that this one has taken over. They stay allocated, so that using one is an error.
-    #[allow(dead_code, clippy::vec_box, reason = "C has their addresses")]
+    #[allow(clippy::vec_box, reason = "C has their addresses")]
     parts: Vec<Box<Handle>>,
     is_part: bool,
 }
 
+boxed!(Handle);
+
 impl Handle {
+    fn free_with_parts(mut self: Box<Self>) {
+        while let Some(part) = self.parts.pop() {
+            part.free_with_parts();
+        }
+        self.free();
+    }
+
     fn whole(handle: Option<&mut Handle>) -> Outcome<&mut Handle> {
         let handle = required(handle, "the handle")?;
         let part = || Status::INVALID_OP.because("the handle is part of a multiple: use that");
@@ -47,6 +57,7 @@ impl Handle {
     }
 }
 
+#[inline(always)]
 fn declare(
     comm: &Communicator,
     role: Role,
@@ -91,7 +102,8 @@ unsafe fn declare_multiple(handles: *const *mut Handle, count: c_int) -> Outcome
     }
     // SAFETY: each came from a box, and they are all different.
     let parts: Vec<_> = handles.iter().map(|&handle| unsafe { Box::from_raw(handle) }).collect();
-    let messages = parts.iter().flat_map(|part| &part.messages).copied().collect();
+    let mut messages = SmallVec::with_capacity(parts.len());
+    parts.iter().flat_map(|part| &part.messages).for_each(|&message| messages.push(message));
     Ok(Handle { messages, parts, ..Handle::default() })
 }
 
@@ -209,7 +221,7 @@ export! {
             messenger.forget(messages)?;
         }
         // SAFETY: it came from a box, and no other handle owns it.
-        drop(unsafe { Box::from_raw(handle) });
+        unsafe { Box::from_raw(handle) }.free_with_parts();
         Ok(())
     }
 }

@@ -35,6 +35,7 @@ macro_rules! export {
     };
 }
 
+mod boxes;
 mod clock;
 mod collectives;
 mod machine;

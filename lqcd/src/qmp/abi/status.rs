@@ -6,6 +6,8 @@ use std::fmt::Display;
 
 use toroid_rdma::{Error, ErrorKind};
 
+use super::boxes::Boxed;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Status(c_int);
@@ -102,8 +104,8 @@ pub trait Answer {
 pub struct Bool(c_int);
 
 macro_rules! answers {
-    ($($(@$generic:ident)? $answer:ty: $value:ty, $success:expr, $failure:expr;)*) => {$(
-        impl$(<$generic>)? Answer for $answer {
+    ($($(@$generic:ident $(+ $bound:ident)? =>)? $answer:ty: $value:ty, $success:expr, $failure:expr;)*) => {$(
+        impl$(<$generic $(: $bound)?>)? Answer for $answer {
             type Value = $value;
             fn success(value: $value) -> Self {
                 $success(value)
@@ -120,8 +122,8 @@ answers! {
     (): (), |()| (), |_| ();
     Bool: bool, |value| Bool(c_int::from(value)), |_| Bool(0);
     c_int: c_int, |value| value, |_| -1;
-    @T *const T: *const T, |value| value, |_| std::ptr::null();
-    @T Option<Box<T>>: T, |value| Some(Box::new(value)), |_| None;
+    @T => *const T: *const T, |value| value, |_| std::ptr::null();
+    @T + Boxed => Option<Box<T>>: T, |value| Some(T::boxed(value)), |_| None;
 }
 
 #[inline(always)]
