@@ -143,7 +143,8 @@ typedef struct am_endpoint am_endpoint;
 typedef struct am_halo am_halo;
 
 // Some ranks, numbered from 0, that make the same collective calls in the same order. If they do
-// not, all get AM_EINVAL. Different teams' calls are independent.
+// not, all get AM_EINVAL, except those that agree with a broadcast that has already returned at its
+// root. Different teams' calls are independent.
 typedef struct am_team am_team;
 
 // What an endpoint's context on the card has done.
@@ -509,7 +510,8 @@ int am_barrier_notify(const struct am_team *team);
 // The second half: waits until every member has done the first.
 int am_barrier_wait(const struct am_team *team);
 
-// Replaces each member's `len` bytes by those of member `root`.
+// Replaces each member's `len` bytes by those of member `root`. It may return before other members
+// have called it.
 int am_broadcast(const struct am_team *team, void *data, size_t len, uint32_t root);
 
 // Reduces `count` numbers of an am_type by an am_op over the team, element by element. The bits are

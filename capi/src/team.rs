@@ -8,7 +8,8 @@ use crate::endpoint::{AM_NO_RANK, am_endpoint, handle};
 use crate::status::{bytes, fail, invalid, null, required, run};
 
 /// Some ranks, numbered from 0, that make the same collective calls in the same order. If they do
-/// not, all get AM_EINVAL. Different teams' calls are independent.
+/// not, all get AM_EINVAL, except those that agree with a broadcast that has already returned at its
+/// root. Different teams' calls are independent.
 pub struct am_team {
     _team: Team,
 }
@@ -134,7 +135,8 @@ pub unsafe extern "C" fn am_barrier_wait(team: *const am_team) -> c_int {
     unsafe { with_team(team, Team::barrier_wait) }
 }
 
-/// Replaces each member's `len` bytes by those of member `root`.
+/// Replaces each member's `len` bytes by those of member `root`. It may return before other members
+/// have called it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn am_broadcast(
     team: *const am_team,

@@ -10,6 +10,9 @@ use crate::case::{Case, Start};
 /// Names the targets to run, with commas between.
 const TARGETS: &str = "TOROID_TEST_TARGETS";
 
+/// It needs every rank to be one copy from every other.
+const RUNS_AHEAD: &str = "a_root_runs_ahead";
+
 pub const ALL: &[Target] = &[DIRECT, ROUTED, DAMAGED, LIMITED, VFIO, HOSTS];
 
 const DIRECT: Target = Target {
@@ -31,6 +34,7 @@ const ROUTED: Target = Target {
     name: "routed",
     configure: |settings| settings.fabric = Fabric::Routed,
     thinning: 4,
+    left_out: &[RUNS_AHEAD],
     ..DIRECT
 };
 
@@ -81,7 +85,7 @@ pub const HOSTS: Target = Target {
     threads: false,
     counted: false,
     // Ranks are placed by host.
-    left_out: &["ranks_are_numbered_x_first"],
+    left_out: &["ranks_are_numbered_x_first", RUNS_AHEAD],
     ..DIRECT
 };
 

@@ -249,7 +249,7 @@ impl State {
         }
         if control.mark() {
             match opcode {
-                Opcode::Get => self.mailbox.note_failed_get(entry),
+                Opcode::Get | Opcode::Atomic => self.mailbox.note_failed_get(entry),
                 _ => self.mailbox.note_failure(rank, status),
             }
             return None;

@@ -158,7 +158,11 @@ impl Maps {
 
     /// The bus address of a transfer's memory, if it needs no map of its own.
     #[inline(always)]
-    fn find_for_transfer(&mut self, bus: &mut impl ContextBus, local: Local<'_>) -> Option<Iova> {
+    pub fn find_for_transfer(
+        &mut self,
+        bus: &mut impl ContextBus,
+        local: Local<'_>,
+    ) -> Option<Iova> {
         self.find_in_latest(local).or_else(|| {
             let span = if self.cache.is_none() && bus.maps_addresses() {
                 self.window_at(bus, local)

@@ -14,6 +14,7 @@ mod pieces;
 mod pressure;
 mod protection;
 mod random;
+mod runs;
 mod sends;
 mod staleness;
 mod teams;
@@ -37,6 +38,7 @@ pub fn topics() -> Vec<(&'static str, Vec<Case>)> {
         ("random", random::cases()),
         ("collectives", collectives::cases()),
         ("teams", teams::cases()),
+        ("runs", runs::cases()),
         ("halos", halos::cases()),
         ("waiting", waiting::cases()),
         ("jobs", jobs::cases()),

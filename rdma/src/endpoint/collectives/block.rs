@@ -1,24 +1,23 @@
 //! A team's passes through the card's collective block.
 
-use std::sync::MutexGuard;
-
 use toroid_card::combine::{Action, Op};
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::inline::Inline;
 use toroid_card::{Access, ContextBus, Descriptor, Event, EventKind, Iova, Opcode, Status};
 use zerocopy::IntoBytes;
 
+use super::board::Board;
 use super::mailbox::failed_at;
 use super::runner::Spare;
 use super::shelf::Shelves;
 use super::{Call, Kind, Team};
+use crate::biased::Guard;
 use crate::endpoint::lifecycle::Inner;
 use crate::endpoint::state::State;
 use crate::endpoint::wait::Effort;
 use crate::error::error;
 use crate::memory::{Hold, Local, OwnMap, Share};
 use crate::schedule::{self, BLOCK_BYTES, Pattern};
-use crate::thread::lock;
 use crate::{Buffer, Error, ErrorKind, Rank, Result};
 
 /// How far a team has got. Its lock is held through each collective.
@@ -40,6 +39,7 @@ pub(super) struct Progress {
     in_use: bool,
     pub spares: [Option<Spare>; 2],
     pub shelves: Shelves,
+    pub board: Board,
 }
 
 /// Memory that the block can reach.
@@ -88,17 +88,15 @@ const NOTHING: Value = Value::Inline([0; 4], 0);
 /// A team that is in a collective.
 pub(super) struct Session<'a> {
     pub team: &'a Team,
-    pub progress: MutexGuard<'a, Progress>,
+    pub progress: Guard<'a, Progress>,
 }
 
 impl Team {
-    #[inline]
+    #[inline(always)]
     pub(super) fn session(&self) -> Result<Session<'_>> {
-        let mut session = Session { team: self, progress: lock(&self.session) };
+        let mut session = Session { team: self, progress: self.session.lock() };
         if session.progress.notified {
-            session.progress.notified = false;
-            session.finish()?;
-            session.progress.passed += 1;
+            session.finish_notified()?;
         }
         Ok(session)
     }
@@ -109,6 +107,11 @@ impl Team {
             .checked_sub(1)
             .ok_or_else(|| error!(Invalid, "a barrier must be notified before it is waited for"))?;
         Ok(())
+    }
+
+    /// Whether a call may begin.
+    pub(super) fn check_company(&self) -> Result<()> {
+        self.inner.state.lock().check_company(self.ranks())
     }
 
     /// Waits until `ready` gives a value, or the team can no longer finish.
@@ -123,6 +126,11 @@ impl Team {
             let value = ready(state).map(Ok);
             value.or_else(|| state.check_hope(ranks.clone(), &mut mourning).err().map(Err))
         })?
+    }
+
+    #[inline(never)]
+    fn await_result(&self, key: u64) -> Result<Event> {
+        self.wait(Effort::Relay, |state| state.mailbox.take_combined(key))
     }
 
     #[cold]
@@ -150,14 +158,14 @@ impl Team {
 
 impl Session<'_> {
     /// One pass. It returns when every member has begun it, with the result if that is inline.
-    #[inline]
+    #[inline(always)]
     pub fn combine(&mut self, call: Call, value: Value) -> Result<Inline> {
         self.begin(call, value)?;
         self.finish()
     }
 
     /// A barrier that compares the members' calls.
-    #[inline]
+    #[inline(never)]
     pub fn meet(&mut self, call: Call) -> Result<()> {
         self.combine(call, NOTHING).map(drop)
     }
@@ -166,6 +174,12 @@ impl Session<'_> {
         self.begin(Call::new(Kind::Barrier, 0), NOTHING)?;
         self.progress.notified = true;
         Ok(())
+    }
+
+    #[inline(never)]
+    fn finish_notified(&mut self) -> Result<()> {
+        self.progress.notified = false;
+        self.finish().map(|_| self.progress.passed += 1)
     }
 
     /// Whether `call` may give the block values that are not inline. All members get the same answer.
@@ -202,8 +216,11 @@ impl Session<'_> {
         self.team.id << 1 | u64::from(self.progress.parity)
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, call: Call, value: Value) -> Result<()> {
+        if self.progress.board.run.is_some() {
+            self.end_run(call)?;
+        }
         let (mut state, progress) = (self.team.inner.state.lock(), &mut *self.progress);
         state.check_company(self.team.ranks())?;
         let (steps, count) = match &mut progress.steps {
@@ -226,15 +243,16 @@ impl Session<'_> {
         let offset = steps.address.0;
         (progress.parity, progress.in_use) = (!progress.parity, true);
         let (key, tag) = (self.key().into(), call.tag());
-        state.command(Descriptor { control, key, offset, tag, data }).map(drop)
+        let State { context, commands, .. } = &mut *state;
+        Ok(context.post(commands, Descriptor { control, key, offset, tag, data })?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self) -> Result<Inline> {
         let key = self.key();
         let event = match self.team.inner.quick_result(key) {
             Some(event) => event,
-            None => self.team.wait(Effort::Relay, |state| state.mailbox.take_combined(key))?,
+            None => self.team.await_result(key)?,
         };
         self.progress.in_use = false;
         if event.control.status() != Status::Ok {
@@ -250,10 +268,7 @@ fn failure(event: &Event) -> Error {
         Err(kind) if event.control.status() != Status::Mismatch => {
             failed_at(Rank(event.control.peer()), kind)
         }
-        _ => {
-            let [one, other] = [event.offset, event.tag].map(Call::from_tag);
-            error!(Invalid, "one rank is in {one}, but another is in {other}")
-        }
+        _ => Call::mismatch([event.offset, event.tag]),
     }
 }
 
@@ -264,7 +279,7 @@ impl Drop for Team {
         }
         // This waits for a barrier that was only notified.
         drop(self.session());
-        let mut session = Session { team: self, progress: lock(&self.session) };
+        let mut session = Session { team: self, progress: self.session.lock() };
         // The others may still be reading its shelf, until they too have freed the team.
         if session.progress.shelves.are_open() && !session.progress.in_use {
             let _ = session.begin(Call::new(Kind::Free, 0), NOTHING);
@@ -291,7 +306,7 @@ impl Progress {
 
 impl Inner {
     /// Polls briefly for the end of a pass, with nothing else to look at between polls.
-    #[inline]
+    #[inline(always)]
     fn quick_result(&self, key: u64) -> Option<Event> {
         let mut state = self.state.lock_if_favoured().filter(|_| !self.crowded)?;
         state.attend();

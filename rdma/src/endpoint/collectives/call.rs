@@ -4,6 +4,9 @@ use std::fmt;
 
 use toroid_card::combine::{Op, Scalar};
 
+use crate::Error;
+use crate::error::error;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Barrier,
@@ -43,7 +46,14 @@ impl Call {
         kind as u64 | (scalar as u64) << 3 | (op as u64) << 6 | u64::from(root) << 9 | len << 29
     }
 
-    pub fn from_tag(tag: u64) -> Call {
+    /// The error for members that are in the calls with these tags.
+    #[cold]
+    pub fn mismatch(tags: [u64; 2]) -> Error {
+        let [one, other] = tags.map(Call::from_tag);
+        error!(Invalid, "one rank is in {one}, but another is in {other}")
+    }
+
+    fn from_tag(tag: u64) -> Call {
         use Kind::*;
         let field = |shift: u32| (tag >> shift) as u8 & 7;
         let kinds = [Barrier, Broadcast, Reduce, Allreduce, Allgather, AllToAll, Free];

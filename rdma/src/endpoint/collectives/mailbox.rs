@@ -82,8 +82,8 @@ impl Mailbox {
         ended
     }
 
-    /// The library's own gets are signalled only if they fail. One with a tag is waited for like a
-    /// pass of the block with that key.
+    /// The library's own gets and atomics are signalled only if they fail. One with a tag is waited
+    /// for like a pass of the block with that key.
     pub fn note_failed_get(&mut self, event: &Event) {
         if event.tag != 0 {
             self.combined.push(Event { key: event.tag.into(), ..*event });
@@ -137,24 +137,29 @@ impl State {
         self.post_errand(Message::Step { id: gate.followed_by, words: [0; 2] }.to(gate.rank()));
     }
 
-    /// The first of `ranks` to have died.
-    #[inline]
-    fn dead_among(&mut self, ranks: impl Iterator<Item = Rank> + Clone) -> Option<Rank> {
-        let (first, _) = self.first_death?;
-        let is_dead = |rank: &Rank| self.peers.get(*rank).is_some_and(|peer| peer.dead);
-        ranks.filter(is_dead).min_by_key(|rank| *rank != first)
-    }
-
     /// Whether something that needs all of `ranks` may begin.
-    #[inline]
+    #[inline(always)]
     pub(in crate::endpoint) fn check_company(
         &mut self,
         ranks: impl Iterator<Item = Rank> + Clone,
     ) -> Result<()> {
+        if self.closing || self.first_death.is_some() {
+            self.check_survivors(ranks)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// It names the first of `ranks` to have died.
+    #[cold]
+    fn check_survivors(&mut self, ranks: impl Iterator<Item = Rank>) -> Result<()> {
         if self.closing {
             return Err(error!(Invalid, "the endpoint has been finalized"));
         }
-        self.dead_among(ranks).map_or(Ok(()), |rank| Err(dead_rank(rank)))
+        let first = self.first_death.map(|(rank, _)| rank);
+        let is_dead = |rank: &Rank| self.peers.get(*rank).is_some_and(|peer| peer.dead);
+        let dead = ranks.filter(is_dead).min_by_key(|rank| Some(*rank) != first);
+        dead.map_or(Ok(()), |rank| Err(dead_rank(rank)))
     }
 
     /// Whether it may be waited for any longer. `mourning` keeps when a death was first seen.

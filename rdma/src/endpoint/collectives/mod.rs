@@ -1,6 +1,7 @@
 //! Teams, and the calls that their members make together. `schedule` says who sends what to whom.
 
 mod block;
+mod board;
 mod call;
 mod exchange;
 mod foreign;
@@ -13,14 +14,15 @@ mod tracing;
 mod work;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use toroid_card::combine::{Op, Scalar};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::lifecycle::Inner;
+use crate::biased::Biased;
 use crate::error::error;
 use crate::schedule::{self, Grid};
 use crate::trace::CollectiveKind;
@@ -48,9 +50,10 @@ numbers!(i32 = I32, u32 = U32, i64 = I64, u64 = U64, f32 = F32, f64 = F64);
 
 /// Some ranks of a job, numbered from 0, that make collective calls together.
 ///
-/// The members make the same calls in the same order, and are all told if they do not. Different
-/// teams' calls are independent, and may run in different threads. A collective raises no event,
-/// takes none, and flushes nothing.
+/// The members make the same calls in the same order. If they do not, all are told, except those
+/// that agree with a broadcast that has already returned at its root. Different teams' calls are
+/// independent, and may run in different threads. A collective raises no event, takes none, and
+/// flushes nothing.
 pub struct Team {
     inner: Arc<Inner>,
     /// Tells its traffic from that of all other teams.
@@ -59,13 +62,13 @@ pub struct Team {
     ranks: Option<Arc<[Rank]>>,
     grid: Grid,
     index: u32,
-    session: Mutex<block::Progress>,
+    session: Biased<block::Progress>,
 }
 
 impl Team {
     pub(super) fn world(inner: Arc<Inner>) -> Team {
         let (grid, index) = (inner.job.settings.layout.into(), inner.job.rank.0);
-        Team { inner, id: 0, ranks: None, grid, index, session: Mutex::default() }
+        Team { inner, id: 0, ranks: None, grid, index, session: Biased::new(Default::default()) }
     }
 
     /// This rank's number in the team.
@@ -99,7 +102,7 @@ impl Team {
     /// The same members under another id.
     fn renamed(&self, id: u64) -> Team {
         let (inner, ranks, grid) = (self.inner.clone(), self.ranks.clone(), self.grid.clone());
-        Team { inner, id, ranks, grid, index: self.index, session: Mutex::default() }
+        Team { inner, id, ranks, grid, index: self.index, session: Biased::new(Default::default()) }
     }
 
     /// The ids of its messages: that a put may be sent, and that one has landed.
@@ -126,7 +129,7 @@ impl Team {
             grid: if is_copy { self.grid.clone() } else { Grid::factored(ranks.len() as u32) },
             ranks: Some(ranks.into()),
             index: index.expect("a member has its own color") as u32,
-            session: Mutex::default(),
+            session: Biased::new(Default::default()),
         })
     }
 
@@ -172,7 +175,8 @@ impl Team {
         self.allreduce(std::slice::from_mut(&mut value), Op::Sum).map(|()| value)
     }
 
-    /// Replaces each member's `data` by that of member `root`.
+    /// Replaces each member's `data` by that of member `root`. It may return before other members
+    /// have called it.
     #[track_caller]
     pub fn broadcast<T: FromBytes + IntoBytes + ?Sized>(
         &self,

@@ -11,6 +11,7 @@ use toroid_card::{BufferKey, BufferKind, Descriptor, Opcode};
 
 use super::Call;
 use super::block::{Session, Value};
+use super::board;
 use super::mailbox::failed_at;
 use super::runner::Spare;
 use crate::memory::Local;
@@ -29,7 +30,7 @@ fn side_bytes(size: u32) -> usize {
 }
 
 /// Every member comes to hold a link to every other, so a larger team keeps to its rings.
-const MAX_MEMBERS: u32 = 128;
+pub(super) const MAX_MEMBERS: u32 = 128;
 const _: () = assert!(MAX_MEMBERS as usize * size_of::<BufferKey>() <= BLOCK_BYTES);
 
 /// From this length on, a copy costs more than registering, revoking and two more rounds.
@@ -53,6 +54,7 @@ pub(super) struct Shelf {
     keys: Vec<BufferKey>,
     /// Of every member's input, while they are lent.
     loans: Vec<BufferKey>,
+    side_bytes: usize,
     /// Where the side starts that is being stocked.
     side: usize,
     /// The ranks that have not been seen to finish a get.
@@ -66,11 +68,18 @@ pub(super) struct Shelf {
 pub(super) enum Place {
     Shelf(usize),
     Input(usize),
+    /// Only member 0 has a [board].
+    Board(usize),
 }
 
 impl Shelf {
     fn other_side(&self) -> usize {
-        self.own.buffer.len() / 2 - self.side
+        self.side_bytes - self.side
+    }
+
+    /// For member 0, which has the board behind its two sides.
+    pub fn write_board(&self, at: usize, words: &[u64]) {
+        self.own.buffer.write(2 * self.side_bytes + at, words);
     }
 }
 
@@ -114,7 +123,9 @@ impl Session<'_> {
         match (own, joined) {
             (Some(own), Ok(())) if !keys.contains(&none) => {
                 let (loans, awaited, scratch) = Default::default();
-                Ok(Shelves::Open(Box::new(Shelf { own, keys, loans, side: 0, awaited, scratch })))
+                let side_bytes = side_bytes(size);
+                let shelf = Shelf { own, keys, loans, side_bytes, side: 0, awaited, scratch };
+                Ok(Shelves::Open(Box::new(shelf)))
             }
             (own, joined) => {
                 own.into_iter().for_each(|own| own.release(inner));
@@ -125,9 +136,11 @@ impl Session<'_> {
 
     fn new_shelf(&self) -> Option<Spare> {
         let inner = &self.team.inner;
-        inner.state.lock().check_company(self.team.ranks()).ok()?;
+        self.team.check_company().ok()?;
         inner.release_remains();
-        Spare::new(inner, 2 * side_bytes(self.team.size())).ok()
+        let size = self.team.size();
+        let board = if self.team.index == 0 { board::area_of(size) } else { 0 };
+        Spare::new(inner, 2 * side_bytes(size) + board).ok()
     }
 
     fn join_keys(&mut self, call: Call, own: BufferKey, all: &mut Vec<BufferKey>) -> Result<()> {
@@ -187,7 +200,7 @@ impl Session<'_> {
     #[inline]
     pub unsafe fn stock(&mut self, at: usize, from: *const u8, len: usize) {
         let shelf = self.shelf();
-        assert!(at + len <= shelf.own.buffer.len() / 2);
+        assert!(at + len <= shelf.side_bytes);
         // SAFETY: the bytes lie in a side that nobody is reading.
         unsafe { copy(from, shelf.own.buffer.as_ptr().add(shelf.side + at), len) };
     }
@@ -208,6 +221,20 @@ impl Session<'_> {
         &mut self,
         runs: impl IntoIterator<Item = (u32, Place, *mut u8, usize)>,
     ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.reach(DescriptorControl::new().with_opcode(Opcode::Get), [0; 2], runs) }
+    }
+
+    /// The same for any kind of transfer. Only an atomic has an `operand` and a word `compared`.
+    ///
+    /// # Safety
+    /// Each address is valid for what the transfer does there.
+    pub unsafe fn reach(
+        &mut self,
+        control: DescriptorControl,
+        [operand, compared]: [u64; 2],
+        runs: impl IntoIterator<Item = (u32, Place, *mut u8, usize)>,
+    ) -> Result<()> {
         let (team, tag) = (self.team, GET | self.team.id);
         let (shelf, mut state) = (self.shelf(), team.inner.state.lock());
         state.attend();
@@ -216,11 +243,11 @@ impl Session<'_> {
             let (keys, offset) = match place {
                 Place::Shelf(at) => (&shelf.keys, (shelf.other_side() + at) as u64),
                 Place::Input(at) => (&shelf.loans, at as u64),
+                Place::Board(at) => (&shelf.keys, (2 * shelf.side_bytes + at) as u64),
             };
             let (rank, key) = (team.rank(member), keys[member as usize]);
-            let control =
-                DescriptorControl::new().with_opcode(Opcode::Get).with_peer(rank.0).with_mark(true);
-            let data = [to.expose_provenance() as u64, len as u64, 0, 0];
+            let control = control.with_peer(rank.0).with_mark(true);
+            let data = [to.expose_provenance() as u64, len as u64, operand, compared];
             state.post_errand(Descriptor { control, key, offset, tag, data });
             let state = &mut *state;
             let peer = state.peers.of(rank);

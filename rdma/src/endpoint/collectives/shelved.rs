@@ -11,7 +11,7 @@ use super::{Kind, Work};
 use crate::{Result, schedule};
 
 /// A cache line, which no two readers should share.
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 
 /// What stays in a core's cache between being written and being read.
 const CACHED: usize = 128 << 10;

@@ -1,5 +1,5 @@
-//! One member's memory in a collective, and which of the three ways its bytes go: through the
-//! card's block, by shelves, or by a schedule of puts.
+//! One member's memory in a collective, and which way its bytes go: through the
+//! card's block, by the board, by shelves, or by a schedule of puts.
 
 use std::ops::Range;
 
@@ -90,6 +90,23 @@ impl Session<'_> {
         work: Work,
         schedule: impl FnOnce() -> Schedule,
     ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.suits_board(&work) {
+                true => self.perform_in_run(&work, |it| it.perform_together(&work, schedule)),
+                false => self.perform_together(&work, schedule),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`perform_on_host`](Self::perform_on_host).
+    #[inline]
+    unsafe fn perform_together(
+        &mut self,
+        work: &Work,
+        schedule: impl FnOnce() -> Schedule,
+    ) -> Result<()> {
         let call = work.call;
         let in_block = match work.input {
             Some(_) => schedule::all_to_all_in_block(self.team.size(), call.len),
@@ -98,19 +115,19 @@ impl Session<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             if in_block <= INLINE_BYTES as u64 {
-                return self.perform_in_block(&work, in_block as usize);
+                return self.perform_in_block(work, in_block as usize);
             }
             let is_short = in_block <= BLOCK_BYTES as u64;
             let needs_block = is_short && call.reduces();
             let suits_block = is_short && (self.team.size() > 2 || in_block <= PAIR_BLOCK_BYTES);
             if !(needs_block || suits_block) && self.has_shelves(call)? {
-                self.perform_on_shelves(&work)
+                self.perform_on_shelves(work)
             } else if is_short && self.has_value(call)? {
-                self.perform_in_block(&work, in_block as usize)
+                self.perform_in_block(work, in_block as usize)
             } else if needs_block {
-                self.reduce_inline(&work)
+                self.reduce_inline(work)
             } else {
-                self.run(&work, &schedule())
+                self.run(work, &schedule())
             }
         }
     }

@@ -89,11 +89,13 @@ impl State {
         }
         match descriptor.control.opcode() {
             Opcode::Message => {}
-            Opcode::Put | Opcode::Get if !is_paged(descriptor.key) => {
+            Opcode::Put | Opcode::Get | Opcode::Atomic if !is_paged(descriptor.key) => {
                 let errand = Held { descriptor, owner: None, ticket: 0 };
-                let Some(address) = self.maps.find_in_latest(local_of(&errand)) else {
-                    return false;
+                let found = match crate::foreign::may_be_loaded() {
+                    true => self.maps.find_in_latest(local_of(&errand)),
+                    false => self.maps.find_for_transfer(self.context.bus(), local_of(&errand)),
                 };
+                let Some(address) = found else { return false };
                 descriptor.data[0] = address.0;
             }
             _ => return false,
