@@ -81,6 +81,8 @@ pub struct Matcher {
     messages: Slab<Message>,
     lanes: Vec<Lane>,
     lane_numbers: FxHashMap<Address, usize>,
+    /// The lane last looked up. A gather declares, and a put brings, several of one lane in a row.
+    latest: Option<(Address, usize)>,
     waiting_sends: usize,
 }
 
@@ -93,13 +95,20 @@ impl Matcher {
             messages: Slab::new(),
             lanes: Vec::new(),
             lane_numbers: FxHashMap::default(),
+            latest: None,
             waiting_sends: 0,
         })
     }
 
     #[inline(always)]
     fn lane(&mut self, address: Address) -> usize {
-        self.lane_numbers.get(&address).copied().unwrap_or_else(|| self.open_lane(address))
+        if let Some((_, lane)) = self.latest.filter(|(latest, _)| *latest == address) {
+            return lane;
+        }
+        let known = self.lane_numbers.get(&address).copied();
+        let lane = known.unwrap_or_else(|| self.open_lane(address));
+        self.latest = Some((address, lane));
+        lane
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! Boxes that are used again. A gather makes and frees dozens, more than `malloc` keeps at hand.
 
 use std::cell::RefCell;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::thread::LocalKey;
 
 /// The most of one type that a thread keeps.
@@ -15,8 +15,11 @@ pub trait Boxed: Sized + 'static {
 
     #[inline(always)]
     fn boxed(self) -> Box<Self> {
+        // With nothing to drop on the way, the value stays in registers until it has its box.
+        let value = ManuallyDrop::new(self);
         let spare = Self::SPARES.try_with(|spares| spares.borrow_mut().pop());
-        Box::write(spare.ok().flatten().unwrap_or_else(Box::new_uninit), self)
+        let empty = spare.ok().flatten().unwrap_or_else(Box::new_uninit);
+        Box::write(empty, ManuallyDrop::into_inner(value))
     }
 
     #[inline(always)]
