@@ -32,7 +32,7 @@ fn all_to_all(team: &Team, seed: usize, each: usize) -> Result<()> {
 
 fn a_root_runs_ahead_of_members_that_compute(m: &Member) {
     let ((window, ids), team) = (m.windows(1), m.world().split(0, 0).unwrap());
-    (0..2).for_each(|seed| broadcast(&team, 1, seed, 8).unwrap());
+    (0..3).for_each(|seed| broadcast(&team, 1, seed, 8).unwrap());
     if m.me() != 1 {
         compute_until(|| window.load::<u8>(0) == 1);
     }
@@ -78,7 +78,7 @@ fn a_member_in_another_call_is_reported_and_the_run_goes_on(m: &Member) {
         &|| team.barrier(),
     ];
     let check = |run: Call, call: Call, late: usize| {
-        (0..3).for_each(|_| run().unwrap());
+        (0..4).for_each(|_| run().unwrap());
         if me == late {
             std::thread::sleep(Duration::from_micros(300));
         }

@@ -218,7 +218,7 @@ impl Session<'_> {
 
     #[inline(always)]
     fn begin(&mut self, call: Call, value: Value) -> Result<()> {
-        if self.progress.board.run.is_some() {
+        if self.progress.board.last.is_some() {
             self.end_run(call)?;
         }
         let (mut state, progress) = (self.team.inner.state.lock(), &mut *self.progress);

@@ -72,19 +72,27 @@ enum Part {
 }
 
 /// A member's place on the board. All members agree on it, but for `used`.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Board {
-    /// The kind of the last call, if that suited the board. This call then has a word.
-    pub run: Option<Kind>,
+    /// The kind of the last call, if that suited the board.
+    pub last: Option<Kind>,
+    /// That call was like the one before it, so the next has a word.
+    is_in_run: bool,
     /// The index of that word.
     next: usize,
     /// How much this member has broadcast from its area since the last meeting.
     used: usize,
 }
 
+impl Board {
+    fn meet(&mut self) {
+        *self = Board { next: self.next, ..Board::default() };
+    }
+}
+
 impl Session<'_> {
-    /// Two members hear from each other directly in the block too. An all-to-all saves a turn of
-    /// member 0, which is dear only where ranks share cores.
+    /// Two members hear from each other sooner in the block. An all-to-all saves a turn of member 0,
+    /// which is dear only where ranks share cores.
     #[inline(always)]
     pub fn suits_board(&self, work: &Work) -> bool {
         let (team, kind) = (self.team, work.call.kind);
@@ -103,25 +111,26 @@ impl Session<'_> {
         work: &Work,
         together: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let call = work.call;
-        let is_in_run = self.progress.board.run.take_if(|kind| *kind == call.kind).is_some();
+        let (call, Board { last, is_in_run, .. }) = (work.call, self.progress.board);
+        let follows = last == Some(call.kind);
         // SAFETY: passed on from the caller.
-        if !(is_in_run && self.has_shelves(call)? && unsafe { self.post(work) }?) {
+        if !(follows && is_in_run && self.has_shelves(call)? && unsafe { self.post(work) }?) {
             together(self)?;
         }
-        self.progress.board.run = Some(call.kind);
+        (self.progress.board.last, self.progress.board.is_in_run) = (Some(call.kind), follows);
         Ok(())
     }
 
-    /// Has the others meet this member in a call that ends a run, unless a root has posted its own.
-    #[cold]
+    /// Has the others meet this member in the block, unless a root has posted its own call.
+    #[inline(never)]
     pub fn end_run(&mut self, call: Call) -> Result<()> {
-        self.progress.board.run = None;
+        let has_word = self.progress.board.is_in_run && self.progress.shelves.are_open();
         // The others learn of a freed team at their next meeting, and may need the board until then.
-        if self.progress.shelves.are_open() && call.kind != Kind::Free {
+        if has_word && call.kind != Kind::Free {
             self.team.check_company()?;
             self.settle(call, Part::Meet)?;
         }
+        self.progress.board.meet();
         Ok(())
     }
 
@@ -177,12 +186,10 @@ impl Session<'_> {
         }
         let word = if starts_bank { MEETING } else { self.play(Place::Board(at), part)? };
         if word == MEETING {
-            self.progress.board.used = 0;
+            self.progress.board.meet();
             return Ok(None);
         }
         if word.tag() != call.tag() {
-            // Only a broadcast is posted without this member, and its run goes on.
-            self.progress.board.run = Some(Kind::Broadcast);
             return Err(Call::mismatch([call.tag(), word.tag()]));
         }
         Ok(Some(word.line() * LINE))
