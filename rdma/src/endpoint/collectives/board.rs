@@ -12,6 +12,7 @@ use std::sync::atomic::{Ordering, fence};
 use toroid_card::Opcode;
 use toroid_card::atomic::AtomicOp;
 use toroid_card::descriptor::DescriptorControl;
+use zerocopy::FromBytes;
 
 use super::block::Session;
 use super::shelf::{MAX_MEMBERS, Place};
@@ -27,6 +28,7 @@ const AREA_BYTES: usize = 4 * POST_BYTES;
 
 /// The members meet at least once in so many calls, and then move to the other bank of words.
 const BANK_WORDS: usize = 256;
+const LINE_WORDS: usize = LINE / size_of::<Word>();
 
 /// How many times a member looks for a post before it calls a meeting: some tens of microseconds.
 const LOOKS: u32 = 512;
@@ -40,7 +42,7 @@ pub(super) fn area_of(member: u32) -> usize {
 }
 
 #[bitfield_struct::bitfield(u64)]
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, FromBytes)]
 struct Word {
     /// Of the call.
     #[bits(45)]
@@ -71,7 +73,7 @@ enum Part {
     Meet,
 }
 
-/// A member's place on the board. All members agree on it, but for `used`.
+/// A member's place on the board. All members agree on it, but for `used` and `seen`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Board {
     /// The kind of the last call, if that suited the board.
@@ -82,6 +84,8 @@ pub(super) struct Board {
     next: usize,
     /// How much this member has broadcast from its area since the last meeting.
     used: usize,
+    /// The last line of words that it read, after that line's number. A settled word stays so.
+    seen: (usize, [Word; LINE_WORDS]),
 }
 
 impl Board {
@@ -177,14 +181,13 @@ impl Session<'_> {
     /// meeting.
     fn settle(&mut self, call: Call, part: Part) -> Result<Option<usize>> {
         let index = self.progress.board.next;
-        let at = index * size_of::<Word>();
         self.progress.board.next = (index + 1) % (2 * BANK_WORDS);
         let starts_bank = index.is_multiple_of(BANK_WORDS);
         if starts_bank && self.team.index == 0 {
             // All left this bank before the other's first meeting, and none enters it before this.
-            self.shelf().write_board(at, &[BLANK.into_bits(); BANK_WORDS]);
+            self.shelf().write_board(index * size_of::<Word>(), &[BLANK.into_bits(); BANK_WORDS]);
         }
-        let word = if starts_bank { MEETING } else { self.play(Place::Board(at), part)? };
+        let word = if starts_bank { MEETING } else { self.play(index, part)? };
         if word == MEETING {
             self.progress.board.meet();
             return Ok(None);
@@ -196,7 +199,12 @@ impl Session<'_> {
     }
 
     /// Plays a part until the word is settled.
-    fn play(&mut self, at: Place, mut part: Part) -> Result<Word> {
+    fn play(&mut self, index: usize, mut part: Part) -> Result<Word> {
+        let (line, column, seen) =
+            (index / LINE_WORDS, index % LINE_WORDS, &self.progress.board.seen);
+        if seen.0 == line && seen.1[column].is_settled() {
+            return Ok(seen.1[column]);
+        }
         let (mut word, mut looks, is_crowded) = (BLANK, 0, self.team.inner.crowded);
         while !word.is_settled() {
             let new = match part {
@@ -210,17 +218,16 @@ impl Session<'_> {
                         std::thread::yield_now();
                     }
                     looks += 1;
-                    word = self.fetch(
-                        DescriptorControl::new().with_opcode(Opcode::Get),
-                        at,
-                        [BLANK; 2],
-                    )?;
+                    let get = DescriptorControl::new().with_opcode(Opcode::Get);
+                    self.progress.board.seen =
+                        (line, self.fetch(get, line * LINE_WORDS, [BLANK; 2])?);
+                    word = self.progress.board.seen.1[column];
                     continue;
                 }
                 _ => MEETING,
             };
             let swap = DescriptorControl::new().with_opcode(Opcode::Atomic);
-            match self.fetch(swap.with_atomic(AtomicOp::CompareSwap), at, [new, word])? {
+            match self.fetch::<Word>(swap.with_atomic(AtomicOp::CompareSwap), index, [new, word])? {
                 old if old == word => (word, part) = (new, Part::Wait),
                 old => word = old,
             }
@@ -228,15 +235,15 @@ impl Session<'_> {
         Ok(word)
     }
 
-    /// What a word held before a get or an atomic.
-    fn fetch(
+    /// What the words from `index` on held before a get or an atomic.
+    fn fetch<Words: Default + FromBytes>(
         &mut self,
         control: DescriptorControl,
-        at: Place,
+        index: usize,
         operands: [Word; 2],
-    ) -> Result<Word> {
-        let mut old = BLANK;
-        let run = (0, at, (&raw mut old).cast(), size_of::<Word>());
+    ) -> Result<Words> {
+        let (mut old, at) = (Words::default(), Place::Board(index * size_of::<Word>()));
+        let run = (0, at, (&raw mut old).cast(), size_of::<Words>());
         // SAFETY: `old` outlives the call.
         unsafe { self.reach(control, operands.map(Word::into_bits), [run]) }?;
         Ok(old)
