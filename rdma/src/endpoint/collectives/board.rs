@@ -34,7 +34,7 @@ const LINE_WORDS: usize = LINE / size_of::<Word>();
 const LOOKS: u32 = 512;
 
 /// The same, for one that shares its core and offers it between looks.
-const CROWDED_LOOKS: u32 = 16;
+const CROWDED_LOOKS: u32 = 64;
 
 /// Where the area of a member starts. That of the one after the last is the board's end.
 pub(super) fn area_of(member: u32) -> usize {
