@@ -66,6 +66,11 @@ pub trait Wire {
     /// The context is leaving, and is about to withdraw its buffers.
     fn leave(&mut self) {}
 
+    /// Memory that gets have read may be about to go, so links must copy what they have
+    /// [borrowed](Link::borrow) for replies.
+    #[inline(always)]
+    fn recall_replies(&mut self) {}
+
     /// A buffer has left the table. Returns whether a peer may still be inside it.
     fn withdraw(&mut self, _key: BufferKey) -> bool {
         false
@@ -99,13 +104,22 @@ pub trait Link {
         false
     }
 
-    /// Gives the reserved packet a payload that has not been written to its room.
+    /// Gives the reserved packet a payload that has not been written to its room. If that is a
+    /// request, it is part of the numbered request `number`.
     ///
     /// # Safety
-    /// It stays readable until the wire's next [`after_sending`](Wire::after_sending),
-    /// [`sweep`](Wire::sweep) or [`stop`](Wire::stop).
+    /// A request's stays readable until it has arrived, [`answered`](Self::answered) has reached its
+    /// number, or the link is [abandoned](Self::abandon). A reply's stays readable until the wire's
+    /// next [`recall_replies`](Wire::recall_replies). Neither outlasts [`stop`](Wire::stop).
     #[inline(always)]
-    unsafe fn borrow(&mut self, _class: Class, _payload: NonNull<[u8]>) {}
+    unsafe fn borrow(&mut self, _class: Class, _payload: NonNull<[u8]>, _number: u64) {}
+
+    /// The peer has taken or refused the requests up to `number`, and needs no more of their bytes.
+    #[inline(always)]
+    fn answered(&mut self, _number: u64) {}
+
+    /// The engine has failed every transfer to the peer with `status`, and sends no more.
+    fn abandon(&mut self, _status: Status) {}
 
     /// Sends the packet that was last reserved, with the payload length reserved.
     fn send(&mut self, class: Class, packet: Packet);

@@ -47,6 +47,7 @@ impl<H: Host, W: Wire> Running<H, W> {
             Opcode::Revoke => {
                 let address = self.shared.buffers.get(descriptor.key).map(|buffer| buffer.address);
                 self.shared.buffers.revoke(descriptor.key);
+                wire.recall_replies();
                 pending.contested = wire.withdraw(descriptor.key);
                 let is_on_peer = |address| host.backing(address).is_some_and(|at| at.on_peer);
                 if pending.contested && address.is_some_and(is_on_peer) {
@@ -58,6 +59,7 @@ impl<H: Host, W: Wire> Running<H, W> {
                 pending.status = self.combine(host, wire, &descriptor).err().unwrap_or(Status::Ok);
             }
             Opcode::Map | Opcode::Invalidate => {
+                wire.recall_replies();
                 pending.status = self.change_extents(host, &descriptor).err().unwrap_or(Status::Ok);
             }
             Opcode::Abandon if descriptor.control.peer() == self.own_index => {

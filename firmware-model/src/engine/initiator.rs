@@ -51,9 +51,9 @@ pub(super) struct Outgoing<H: Host> {
     receipts: VecDeque<Packet>,
     flying: Fifo<Flight>,
     /// Counts of numbered requests: sent, covered by a demand for an answer, and answered.
-    sent: u64,
+    pub sent: u64,
     asked: u64,
-    answered: u64,
+    pub answered: u64,
     small_put_streak: u32,
     lists: pieces::Lists,
     retired: Retired<H>,

@@ -56,6 +56,7 @@ impl<H: Host, L: Link> Lane<H, L> {
                 break;
             }
         }
+        self.link.answered(self.outgoing.answered);
         self.congested = self.outgoing.is_congested() || self.incoming.is_congested();
         progressed
     }
@@ -83,6 +84,7 @@ impl<H: Host, L: Link> Lane<H, L> {
     pub fn break_off(&mut self, host: &H, shared: &mut Shared<H>, status: Status) {
         self.take_replies(host, shared);
         self.broken = Some(status);
+        self.link.abandon(status);
         self.fail_unanswered(status);
         self.tend(host, shared);
     }
@@ -117,13 +119,13 @@ impl<H: Host, L: Link> Lane<H, L> {
         let limit = if source.is_ok() { self.link.payload_limit(total) } else { 0 };
         let len = (total - *position).min(limit as u64) as usize;
         let payload = self.link.reserve(class, len).ok_or(NoRoom)?;
-        // SAFETY: the link reserved `len` bytes at `payload`. The host can unmap nothing until this
-        // call of the engine ends, which it does by telling the wire.
+        // SAFETY: the link reserved `len` bytes at `payload`. A descriptor's memory is kept until
+        // it is answered or fails, and a buffer's until a command that recalls replies.
         let mut read = |at: Iova| unsafe {
             if self.link.would_borrow(class, len)
                 && let Some(bytes) = host.lend(at, len)
             {
-                self.link.borrow(class, bytes);
+                self.link.borrow(class, bytes, self.outgoing.sent.wrapping_add(1));
                 return Ok(());
             }
             host.read(at, payload.as_ptr(), len)

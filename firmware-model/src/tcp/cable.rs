@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use toroid_card::{Class, Packet, PacketKind};
+use rustix::io::Errno;
+use toroid_card::{Class, Packet, PacketKind, Status};
 
 use super::handshake::Greeting;
-use super::queue::Outbox;
 use super::socket::Socket;
 use super::stream::Stream;
 use crate::lock;
@@ -48,8 +48,8 @@ pub(super) struct Cable {
     pub has_connected: bool,
     /// Since when every call has failed for want of a descriptor, at either end.
     pub starving_since: Option<Instant>,
-    /// That went on for too long, and the line is dead although the peer is not.
-    pub has_starved: bool,
+    /// Why nothing more will be written, although the peer may not be dead.
+    pub failure: Option<Status>,
     /// The engine has a link to it, or has been asked to make one.
     pub is_known: bool,
     /// A reply found no room. Requests then wait, so that a peer cannot pile replies up here.
@@ -75,7 +75,7 @@ impl SharedCable {
             failing_since: None,
             has_connected: false,
             starving_since: None,
-            has_starved: false,
+            failure: None,
             is_known: false,
             replies_wait: false,
             offences: 0,
@@ -119,7 +119,6 @@ impl Due {
             let mut cable = cable.lock();
             (cable.is_due, cable.prompt_writes) = (false, cable.prompt_writes.saturating_add(1));
             cable.flush();
-            cable.return_borrowed();
         }
     }
 }
@@ -139,31 +138,22 @@ impl Cable {
 
     /// Returns whether the cable must be added to the [`Due`] list.
     pub fn send(&mut self, class: Class, packet: Packet) -> bool {
-        let outbox = &mut self.stream.outboxes[class as usize];
-        outbox.push(packet);
-        let (has_borrowed, unsent) = (outbox.borrowed() > 0, self.stream.unsent());
-        if !has_borrowed && unsent >= 2 * self.stream.window.usual_payload() {
+        self.stream.outboxes[class as usize].push(packet);
+        let (unsent, window) = (self.stream.unsent(), self.stream.window);
+        // The rest of a transfer that is nearly all here is not worth a write of its own.
+        let rest = packet.total().saturating_sub(packet.position());
+        if unsent >= window.long_write() && rest > 2 * window.usual_payload() as u64 {
             self.flush();
         }
-        let is_due = if has_borrowed {
-            true
-        } else if packet.control.last() {
+        let is_due = if packet.control.last() {
             self.prompt_writes < PROMPT_WRITES
                 || unsent >= BATCH_BYTES
                 || packet.control.kind() == PacketKind::Message
                 || self.last_write.elapsed() > BATCH_TIME
         } else {
-            packet.payload_len() == 0
+            packet.payload_len() == 0 || unsent >= BATCH_BYTES
         };
         is_due && !std::mem::replace(&mut self.is_due, true)
-    }
-
-    /// Copies in what may have to be sent again. The peer has probably taken most of a long run.
-    fn return_borrowed(&mut self) {
-        if self.stream.outboxes.iter().any(|outbox| outbox.borrowed() > 4) {
-            self.receive();
-        }
-        self.stream.outboxes.iter_mut().for_each(Outbox::return_borrowed);
     }
 
     pub fn is_ready(&self, class: Class) -> bool {
@@ -188,15 +178,23 @@ impl Cable {
         self.flush()
     }
 
-    /// A failure is left for [`receive`](Self::receive) to find, after what has already arrived.
+    /// A broken connection is left for [`receive`](Self::receive) to find, after what has arrived.
     pub fn flush(&mut self) -> bool {
-        let Line::Up(socket) = &mut self.line else { return false };
+        let (Line::Up(socket), None) = (&mut self.line, self.failure) else { return false };
         let mut wrote = false;
-        while let Ok(1..) = self.stream.transmit(socket) {
-            wrote = true;
+        loop {
+            match self.stream.transmit(socket) {
+                Ok(1..) => wrote = true,
+                // The program has unmapped a payload that was lent.
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::FAULT) => {
+                    break self.failure = Some(Status::Fault);
+                }
+                _ => break,
+            }
         }
         if wrote {
             self.last_write = Instant::now();
+            socket.fit_window(std::mem::take(&mut self.stream.longest_frame));
         }
         wrote
     }
@@ -228,12 +226,16 @@ impl Cable {
     pub fn starve(&mut self) -> bool {
         self.hang_up();
         self.failing_since = None;
-        self.has_starved = self.is_known
-            && self.starving_since.get_or_insert_with(Instant::now).elapsed() > STARVATION;
-        if self.has_starved {
-            self.line = Line::Dead;
+        if self.is_known
+            && self.starving_since.get_or_insert_with(Instant::now).elapsed() > STARVATION
+        {
+            (self.line, self.failure) = (Line::Dead, Some(Status::Exhausted));
         }
-        self.has_starved
+        self.has_starved()
+    }
+
+    pub fn has_starved(&self) -> bool {
+        self.failure == Some(Status::Exhausted)
     }
 
     pub fn hang_up(&mut self) {

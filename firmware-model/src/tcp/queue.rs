@@ -2,14 +2,17 @@
 //!
 //! The two rings are as large, and positions in them count the same bytes from [`ORIGIN`]. The
 //! sender keeps a packet until the receiver's engine has taken it, so it can always send it again,
-//! and the receiver always has room. A long payload is first sent from where it lies, and copied
-//! into the ring afterwards.
+//! and the receiver always has room. A long payload leaves its place in the sender's ring empty,
+//! and is sent from where it lies, as often as need be.
 
+use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::ptr::NonNull;
 
+use memmap2::MmapMut;
 use toroid_card::host::ORIGIN;
 use toroid_card::piece::Piece;
+use toroid_card::ring::reached;
 use toroid_card::{Class, Packet, PacketKind};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -26,11 +29,11 @@ pub(super) struct Window(pub usize);
 impl Window {
     /// As large as pays, until the rings from all peers would pass 16 MiB together.
     pub fn for_job(peers: usize) -> Window {
-        Window(((16 << 20) / peers.next_power_of_two()).clamp(128 << 10, 512 << 10))
+        Window(((16 << 20) / peers.next_power_of_two()).clamp(128 << 10, 1 << 20))
     }
 
     pub fn max_payload(self) -> usize {
-        self.0 / 8
+        (self.0 / 8).min(64 << 10)
     }
 
     /// A little less, so that a write of whole packets does not spill into one more of the kernel's
@@ -39,14 +42,25 @@ impl Window {
         self.max_payload() / 16 * 15
     }
 
+    /// A long transfer is written this much at a time, so that both ends work on it at once.
+    pub fn long_write(self) -> usize {
+        self.0 / 4 / 16 * 15
+    }
+
     /// A ring, and room after it for the whole of a packet that wraps.
-    fn allocate(self) -> Box<[u8]> {
-        vec![0; self.0 + HEADER + self.max_payload()].into()
+    fn allocate(self) -> MmapMut {
+        pages(self.0 + HEADER + self.max_payload())
     }
 
     fn offset(self, position: u64) -> usize {
         position as usize & (self.0 - 1)
     }
+}
+
+/// Memory for the kernel to copy into. Its own buffers tend to start a page, and AMD Zen 3 copies
+/// many times slower to a place just further into one, which is where malloc's long blocks start.
+pub(super) fn pages(len: usize) -> MmapMut {
+    MmapMut::map_anon(len).expect("out of memory for a cable's rings")
 }
 
 fn span(from: u64, to: u64) -> usize {
@@ -57,14 +71,22 @@ fn advance(position: &mut u64, bytes: usize) {
     *position = position.wrapping_add(bytes as u64);
 }
 
+/// A payload that is not in the ring.
+struct Loan {
+    start: u64,
+    end: u64,
+    bytes: NonNull<[u8]>,
+    number: u64,
+}
+
 pub(super) struct Outbox {
-    bytes: Box<[u8]>,
+    bytes: MmapMut,
     window: Window,
     taken: u64,
     sent: u64,
     written: u64,
-    /// Payloads that are not in the ring yet, in order, with their positions.
-    borrowed: Vec<(u64, NonNull<[u8]>)>,
+    /// In order. Each ends after `taken`.
+    loans: VecDeque<Loan>,
 }
 
 // SAFETY: borrowed memory is the process's, not a thread's.
@@ -72,8 +94,8 @@ unsafe impl Send for Outbox {}
 
 impl Outbox {
     pub fn new(window: Window) -> Outbox {
-        let (bytes, borrowed) = (window.allocate(), Vec::new());
-        Outbox { bytes, window, taken: ORIGIN, sent: ORIGIN, written: ORIGIN, borrowed }
+        let (bytes, loans) = (window.allocate(), VecDeque::new());
+        Outbox { bytes, window, taken: ORIGIN, sent: ORIGIN, written: ORIGIN, loans }
     }
 
     /// Where to write the next packet's payload, if there is room for it.
@@ -85,32 +107,37 @@ impl Outbox {
     /// Gives the next packet a payload that is elsewhere.
     ///
     /// # Safety
-    /// It stays readable until [`return_borrowed`](Self::return_borrowed).
-    pub unsafe fn borrow(&mut self, payload: NonNull<[u8]>) {
-        self.borrowed.push((self.written.wrapping_add(HEADER as u64), payload));
+    /// It stays readable until the loan is forgotten or copied, or nothing more is sent. Unless it is
+    /// to be copied, it may also go once it has arrived.
+    pub unsafe fn borrow(&mut self, bytes: NonNull<[u8]>, number: u64) {
+        let start = self.written.wrapping_add(HEADER as u64);
+        let end = start.wrapping_add(bytes.len() as u64);
+        self.loans.push_back(Loan { start, end, bytes, number });
     }
 
-    pub fn borrowed(&self) -> usize {
-        self.borrowed.len()
+    /// Ends the loans up to `number`. The other end ignores what is then sent in their place.
+    pub fn forget_loans(&mut self, number: u64) {
+        while self.loans.pop_front_if(|loan| reached(number, loan.number)).is_some() {}
     }
 
-    pub fn return_borrowed(&mut self) {
-        while let Some((position, payload)) = self.borrowed.pop() {
-            // What has been taken is never sent again, and its place may have a new packet.
-            let to_end = span(position, self.written);
-            let gone = to_end.saturating_sub(span(self.taken, self.written)).min(payload.len());
-            let start = self.window.offset(position.wrapping_add(gone as u64));
+    /// Ends every loan, and keeps its bytes.
+    pub fn copy_loans(&mut self) {
+        while let Some(Loan { end, bytes, .. }) = self.loans.pop_front() {
+            // The place of what has been taken may have a new packet.
+            let len = span(self.taken, end).min(bytes.len());
+            let start = self.window.offset(end.wrapping_sub(len as u64));
             // SAFETY: see `borrow`.
-            let rest = &unsafe { payload.as_ref() }[gone..];
-            self.bytes[start..][..rest.len()].copy_from_slice(rest);
-            self.wrap(start + rest.len());
+            let rest = &unsafe { bytes.as_ref() }[bytes.len() - len..];
+            self.bytes[start..][..len].copy_from_slice(rest);
+            self.wrap(start + len);
         }
     }
 
     pub fn push(&mut self, packet: Packet) {
         let (start, len) = (self.window.offset(self.written), HEADER + packet.payload_len());
         self.bytes[start..][..HEADER].copy_from_slice(packet.as_bytes());
-        let is_borrowed = self.borrowed.last().is_some_and(|it| span(self.written, it.0) == HEADER);
+        let is_borrowed =
+            self.loans.back().is_some_and(|it| span(self.written, it.start) == HEADER);
         self.wrap(start + if is_borrowed { HEADER } else { len });
         advance(&mut self.written, len);
     }
@@ -129,15 +156,18 @@ impl Outbox {
     /// The next `len` bytes to send.
     pub fn next(&self, mut len: usize) -> impl Iterator<Item = IoSlice<'_>> {
         let mut at = self.sent;
+        let mut loans = self.loans.iter().peekable();
         std::iter::from_fn(move || {
-            let mut part = &self.bytes[self.window.offset(at)..self.window.0];
-            for &(position, payload) in &self.borrowed {
+            while loans.next_if(|loan| reached(at, loan.end)).is_some() {}
+            let ring = &self.bytes[self.window.offset(at)..self.window.0];
+            let part = match loans.peek() {
                 // SAFETY: see `borrow`.
-                match unsafe { payload.as_ref() }.get(span(position, at)..) {
-                    Some(rest @ [_, ..]) => part = rest,
-                    _ => part = &part[..part.len().min(span(at, position))],
-                }
-            }
+                Some(loan) if reached(at, loan.start) => unsafe {
+                    &loan.bytes.as_ref()[span(loan.start, at)..]
+                },
+                Some(loan) => &ring[..ring.len().min(span(at, loan.start))],
+                None => ring,
+            };
             let part = &part[..part.len().min(len)];
             len -= part.len();
             advance(&mut at, part.len());
@@ -155,6 +185,7 @@ impl Outbox {
             return Err(Malformed);
         }
         self.taken = taken;
+        while self.loans.pop_front_if(|loan| reached(taken, loan.end)).is_some() {}
         Ok(())
     }
 
@@ -169,28 +200,42 @@ impl Outbox {
 }
 
 pub(super) struct Inbox {
-    bytes: Box<[u8]>,
+    bytes: MmapMut,
     window: Window,
     class: Class,
     pub taken: u64,
     /// The end of the packets that are whole and well formed.
     checked: u64,
     received: u64,
+    /// The position that was last at the start of `bytes`.
+    base: u64,
 }
 
 impl Inbox {
     pub fn new(window: Window, class: Class) -> Inbox {
         let bytes = window.allocate();
-        Inbox { bytes, window, class, taken: ORIGIN, checked: ORIGIN, received: ORIGIN }
+        Inbox {
+            bytes,
+            window,
+            class,
+            taken: ORIGIN,
+            checked: ORIGIN,
+            received: ORIGIN,
+            base: ORIGIN,
+        }
     }
 
     pub fn room(&self) -> usize {
         self.window.0 - span(self.taken, self.received)
     }
 
+    fn offset(&self, position: u64) -> usize {
+        self.window.offset(position.wrapping_sub(self.base))
+    }
+
     /// Where the next bytes go: at most `len`, which there is [`room`](Self::room) for.
     pub fn vacancy(&mut self, len: usize) -> &mut [u8] {
-        let start = self.window.offset(self.received);
+        let start = self.offset(self.received);
         &mut self.bytes[start..self.window.0.min(start + len)]
     }
 
@@ -213,7 +258,7 @@ impl Inbox {
         if span(self.checked, self.received) < len {
             return None;
         }
-        let start = self.window.offset(self.checked);
+        let start = self.offset(self.checked);
         if let Some(wrapped) = (start + len).checked_sub(self.window.0) {
             self.bytes.copy_within(..wrapped, self.window.0);
         }
@@ -232,12 +277,16 @@ impl Inbox {
 
     /// The oldest packet and its payload. There must be one.
     pub fn front(&self) -> (Packet, NonNull<u8>) {
-        let bytes = &self.bytes[self.window.offset(self.taken)..];
+        let bytes = &self.bytes[self.offset(self.taken)..];
         (header(bytes), NonNull::from(&bytes[HEADER..]).cast())
     }
 
     pub fn consume(&mut self, payload_len: usize) {
         advance(&mut self.taken, HEADER + payload_len);
+        // An empty ring starts again at the bytes that are still in the cache.
+        if self.taken == self.received {
+            self.base = self.taken;
+        }
     }
 }
 

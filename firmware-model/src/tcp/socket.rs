@@ -2,16 +2,21 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::libc;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
 /// The kernel probes an idle connection this often, and ends one that is silent for twice as long.
 const PROBE: Duration = Duration::from_secs(1);
+
+/// A frame this long is part of a stream. So many writes with none between them are a conversation.
+const LONG_FRAME: usize = 64 << 10;
+const CONVERSATION: u64 = 64;
 
 /// Whether the process, or the system, has no descriptor left.
 pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
@@ -22,6 +27,8 @@ pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
 pub(super) struct Socket {
     pub stream: TcpStream,
     epoll: Arc<OwnedFd>,
+    /// Writes since a long frame came.
+    turns: u64,
 }
 
 impl Socket {
@@ -33,7 +40,7 @@ impl Socket {
         sockopt::set_tcp_keepintvl(&stream, PROBE)?;
         sockopt::set_tcp_user_timeout(&stream, 2 * PROBE.as_millis() as u32)?;
         epoll::add(epoll, &stream, EventData::new_u64(token), EventFlags::IN)?;
-        Ok(Socket { stream, epoll: epoll.clone() })
+        Ok(Socket { stream, epoll: epoll.clone(), turns: 0 })
     }
 
     /// Starts to connect. A failure may show only at the first read.
@@ -49,6 +56,31 @@ impl Socket {
 
     pub fn is_connected(&self) -> bool {
         self.stream.peer_addr().is_ok()
+    }
+
+    /// Called after each write, with the longest frame to come since the last.
+    ///
+    /// Linux acknowledges segments as they arrive only if that leaves its window as wide, and
+    /// otherwise inside the read, which holds up the answer. So a conversation gets a window with
+    /// room to spare. A stream gets all there is.
+    pub fn fit_window(&mut self, longest_frame: usize) {
+        if longest_frame < LONG_FRAME {
+            self.turns += 1;
+            if self.turns.is_multiple_of(CONVERSATION) {
+                self.clamp_window(2);
+            }
+        } else if std::mem::take(&mut self.turns) >= CONVERSATION {
+            self.clamp_window(1);
+        }
+    }
+
+    /// The kernel lifts the clamp whenever it resizes its buffer. A failure costs only speed.
+    fn clamp_window(&self, divisor: usize) {
+        let Ok(buffer) = sockopt::socket_recv_buffer_size(&self.stream) else { return };
+        let (fd, clamp) = (self.stream.as_raw_fd(), (buffer / divisor) as libc::c_int);
+        let (value, len) = ((&raw const clamp).cast(), size_of_val(&clamp) as libc::socklen_t);
+        // SAFETY: the option is an integer, and `value` points at one.
+        unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, value, len) };
     }
 
     pub fn rename(&self, token: u64) -> io::Result<()> {

@@ -4,20 +4,24 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 
+use memmap2::MmapMut;
 use toroid_card::Class;
 use toroid_card::host::ORIGIN;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use super::queue::{Inbox, Malformed, Outbox, Window};
+use super::queue::{Inbox, Malformed, Outbox, Window, pages};
 
 const MARK: u32 = u32::from_le_bytes(*b"TORF");
 const HEADER: usize = size_of::<Header>();
 
-/// One read takes this much past the frame in hand, so that small frames share a system call.
-const READ_AHEAD: usize = 16 << 10;
+/// Between frames, one read takes this much, so that a frame of one packet needs no second.
+const READ_AHEAD: usize = 66 << 10;
 
-/// Enough for one write to take a ring of borrowed payloads.
-const MAX_PARTS: usize = 20;
+/// A read that ends a frame takes less past it, as the next is probably long and has its own place.
+const READ_PAST: usize = 16 << 10;
+
+/// Enough for one write to take a burst of the shortest borrowed payloads.
+const MAX_PARTS: usize = 40;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -53,13 +57,15 @@ pub(super) struct Stream {
     /// Dead peers: those to tell the other end of, and those that it has told of.
     pub to_tell: Vec<u32>,
     pub heard: Vec<u32>,
+    /// The most bytes in one frame that has come since this was cleared.
+    pub longest_frame: usize,
     peers: u32,
     outgoing: Progress,
     incoming: Progress,
     /// The last `taken` that was sent, and whether the next must go at once.
     reported: [u64; 2],
     owes_report: bool,
-    ahead: Vec<u8>,
+    ahead: MmapMut,
 }
 
 impl Stream {
@@ -70,12 +76,13 @@ impl Stream {
             window,
             to_tell: Vec::new(),
             heard: Vec::new(),
+            longest_frame: 0,
             peers,
             outgoing: Progress::default(),
             incoming: Progress::default(),
             reported: [ORIGIN; 2],
             owes_report: false,
-            ahead: vec![0; READ_AHEAD],
+            ahead: pages(READ_AHEAD),
         }
     }
 
@@ -104,7 +111,7 @@ impl Stream {
         let inbox = &mut self.inboxes[class as usize];
         inbox.consume(payload_len);
         let freed = inbox.taken.wrapping_sub(self.reported[class as usize]);
-        self.owes_report |= freed >= self.window.0 as u64 / 4;
+        self.owes_report |= freed >= self.window.0 as u64 / 2;
         self.owes_report
     }
 
@@ -159,16 +166,15 @@ impl Stream {
         let class = self.class_arriving();
         let vacancy = self.inboxes[class].vacancy(self.incoming.left[class]);
         let room = vacancy.len();
-        let len = line.read_vectored(&mut [vacancy, &mut self.ahead].map(IoSliceMut::new))?;
+        let ahead = &mut self.ahead[..if room == 0 { READ_AHEAD } else { READ_PAST }];
+        let most = room + ahead.len();
+        let len = line.read_vectored(&mut [vacancy, ahead].map(IoSliceMut::new))?;
         if len == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let (in_place, ahead) = (len.min(room), std::mem::take(&mut self.ahead));
-        let outcome =
-            self.fill(class, in_place).and_then(|()| self.parse(&ahead[..len - in_place]));
-        self.ahead = ahead;
-        outcome?;
-        Ok(len == room + READ_AHEAD)
+        self.fill(class, len.min(room))?;
+        self.parse(len.saturating_sub(room))?;
+        Ok(len == most)
     }
 
     fn class_arriving(&self) -> usize {
@@ -180,24 +186,28 @@ impl Stream {
         self.inboxes[class].fill(len)
     }
 
-    fn parse(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
-        let mut pour = |into: &mut [u8]| bytes.read(into).ok().filter(|&len| len > 0);
-        loop {
+    /// Takes in the first `end` bytes that were read ahead.
+    fn parse(&mut self, end: usize) -> Result<(), Malformed> {
+        let mut at = 0;
+        while at < end {
             let (class, frame) = (self.class_arriving(), &mut self.incoming);
+            let into = match frame.left[class] {
+                0 => &mut frame.header[frame.header_bytes..],
+                left => self.inboxes[class].vacancy(left),
+            };
+            let len = into.len().min(end - at);
+            into[..len].copy_from_slice(&self.ahead[at..][..len]);
+            at += len;
             if frame.left[class] > 0 {
-                let vacancy = self.inboxes[class].vacancy(frame.left[class]);
-                let Some(len) = pour(vacancy) else { return Ok(()) };
                 self.fill(class, len)?;
             } else {
-                let Some(len) = pour(&mut frame.header[frame.header_bytes..]) else {
-                    return Ok(());
-                };
                 frame.header_bytes = (frame.header_bytes + len) % HEADER;
                 if frame.header_bytes == 0 {
                     self.open_frame()?;
                 }
             }
         }
+        Ok(())
     }
 
     fn open_frame(&mut self) -> Result<(), Malformed> {
@@ -210,6 +220,7 @@ impl Stream {
         self.outboxes.iter_mut().zip(header.taken).try_for_each(|(it, to)| it.release(to))?;
         self.heard.extend(header.obituary.checked_sub(1));
         self.incoming.left = lens;
+        self.longest_frame = self.longest_frame.max(lens.iter().sum());
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags};
 use rustix::io::Errno;
+use toroid_card::Class;
 use zerocopy::IntoBytes;
 
 use super::cable::{Cable, Line, SharedCable};
@@ -104,6 +105,12 @@ impl Switchboard {
         cable.clone()
     }
 
+    pub fn recall_replies(&self) {
+        for cable in self.cables.values() {
+            cable.lock().stream.outboxes[Class::Reply as usize].copy_loans();
+        }
+    }
+
     fn watch_next(&mut self) {
         let mut others = (self.own + 1..self.plugs.len() as u32).chain(0..self.own);
         if let Some(next) = others.find(|peer| !self.dead.contains(peer)) {
@@ -146,7 +153,7 @@ impl Switchboard {
             let mut cable = cable.lock();
             moved |= cable.end_burst();
             waiting |= match cable.line {
-                Line::Up(_) => cable.stream.has_output(),
+                Line::Up(_) => cable.failure.is_none() && cable.stream.has_output(),
                 Line::Down(_) | Line::Dialling(..) => true,
                 Line::Dead => false,
             };
@@ -301,7 +308,7 @@ impl Switchboard {
         let shared = self.cable(claim.from);
         let mut cable = shared.lock();
         match &cable.line {
-            Line::Dead if cable.has_starved => {}
+            Line::Dead if cable.has_starved() => {}
             Line::Dead => return false,
             // When both have dialled, the call of the lower index stands.
             Line::Dialling(own, _) if self.own < claim.from && own.socket.is_connected() => {
@@ -309,7 +316,7 @@ impl Switchboard {
             }
             _ => cable.hang_up(),
         }
-        let has_room = !cable.has_starved && self.door.has_room();
+        let has_room = !cable.has_starved() && self.door.has_room();
         let nonce = if has_room { Nonce::default() } else { NO_ROOM };
         let positions = cable.stream.interrupt();
         let answer = Claim { from: self.own, to: claim.from, nonce, positions };

@@ -1,15 +1,19 @@
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
+use memmap2::MmapOptions;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rustix::fs::{MemfdFlags, memfd_create};
 use toroid_card::packet::PacketControl;
-use toroid_card::{Class, Packet, PacketKind};
+use toroid_card::{Class, Packet, PacketKind, Status};
 
 use super::cable::Line;
-use super::queue::{Outbox, Window};
+use super::queue::Window;
 use super::stream::Stream;
 use super::switchboard::Switchboard;
 use super::{Network, Plug};
@@ -31,30 +35,34 @@ fn packet(class: Class, number: u64) -> (Packet, Vec<u8>) {
 struct Counter {
     sent: [u64; 2],
     taken: [u64; 2],
-    /// The payloads that an outbox has borrowed.
-    lent: Vec<Vec<u8>>,
+    /// The payloads that each outbox has borrowed, with their packets' numbers.
+    lent: [Vec<(u64, Vec<u8>)>; 2],
 }
 
 impl Counter {
     fn send(&mut self, stream: &mut Stream, class: Class) {
-        let (packet, payload) = packet(class, self.sent[class as usize]);
+        let number = self.sent[class as usize];
+        let (packet, payload) = packet(class, number);
         let outbox = &mut stream.outboxes[class as usize];
         if let Some(room) = outbox.reserve(payload.len()) {
             if payload.len() % 2 == 0 {
                 room.copy_from_slice(&payload);
             } else {
-                // SAFETY: the counter keeps it until `settle`, and is dropped after the last write.
-                unsafe { outbox.borrow(payload[..].into()) };
-                self.lent.push(payload);
+                // SAFETY: the counter keeps it, and is dropped after the last write.
+                unsafe { outbox.borrow(payload[..].into(), number) };
+                self.lent[class as usize].push((number, payload));
             }
             outbox.push(packet);
             self.sent[class as usize] += 1;
         }
     }
 
-    fn settle(&mut self, stream: &mut Stream) {
-        stream.outboxes.iter_mut().for_each(Outbox::return_borrowed);
-        self.lent.drain(..).for_each(|mut payload| std::hint::black_box(&mut payload).fill(0));
+    /// Spoils every payload that the stream may no longer read, when so many requests have arrived.
+    fn settle(&mut self, stream: &mut Stream, arrived: u64) {
+        stream.outboxes[Class::Reply as usize].copy_loans();
+        for (lent, end) in self.lent.iter_mut().zip([arrived, u64::MAX]) {
+            lent.iter_mut().filter(|it| it.0 < end).for_each(|(_, payload)| payload.fill(0));
+        }
     }
 
     fn take(&mut self, stream: &mut Stream, class: Class) {
@@ -119,7 +127,10 @@ proptest! {
                     streams[0].resume(b).and(streams[1].resume(a)).unwrap();
                 }
                 1..20 if is_busy => counters[end].send(&mut streams[end], class),
-                20..23 => counters[end].settle(&mut streams[end]),
+                20..23 => {
+ let arrived = counters[1 - end].taken[Class::Request as usize];
+ counters[end].settle(&mut streams[end], arrived);
+ }
                 23..60 => _ = streams[end].transmit(&mut pipes[end]).unwrap(),
                 60..90 => pipes[end].pour(&mut streams[1 - end]).unwrap(),
                 _ => counters[end].take(&mut streams[end], class),
@@ -172,7 +183,7 @@ fn each_kind_of_malformed_frame_is_refused_and_the_stream_resumes() {
         let [mut sender, mut receiver] = [(); 2].map(|()| Stream::new(WINDOW, 2));
         let first = (0..).find(|&number| !packet(Class::Request, number).1.is_empty()).unwrap();
         let (mut counter, mut frame) =
-            (Counter { sent: [first, 0], taken: [first, 0], lent: Vec::new() }, Vec::new());
+            (Counter { sent: [first, 0], taken: [first, 0], ..Default::default() }, Vec::new());
         counter.send(&mut sender, Class::Request);
         sender.transmit(&mut frame).unwrap();
         frame[at] = byte;
@@ -186,6 +197,31 @@ fn each_kind_of_malformed_frame_is_refused_and_the_stream_resumes() {
         counter.take(&mut receiver, Class::Request);
         assert_eq!(counter.taken, counter.sent);
     }
+}
+
+#[test]
+fn a_refused_payload_is_not_read_again() {
+    let [mut sender, mut receiver] = [(); 2].map(|()| Stream::new(WINDOW, 2));
+    let payloads = [[1; 100], [2; 100]];
+    for (number, payload) in (1..).zip(&payloads) {
+        lend(&mut sender, payload[..].into(), number);
+    }
+    sender.outboxes[Class::Request as usize].forget_loans(1);
+    let mut frame = Vec::new();
+    sender.transmit(&mut frame).unwrap();
+    receiver.receive(&mut &frame[..]).unwrap();
+    let arrived = [(); 2].map(|()| take(&mut receiver, Class::Request).unwrap().1);
+    assert_eq!(arrived, [[0; 100], [2; 100]]);
+}
+
+/// Sends a put of a borrowed payload.
+fn lend(stream: &mut Stream, payload: NonNull<[u8]>, number: u64) {
+    let control =
+        PacketControl::new().with_kind(PacketKind::Put).with_payload_len(payload.len() as u32);
+    let outbox = &mut stream.outboxes[Class::Request as usize];
+    // SAFETY: each test keeps the memory mapped for as long as it writes.
+    unsafe { outbox.borrow(payload, number) };
+    outbox.push(Packet { control, data: [u64::MAX, 0, 0, 0], ..Packet::default() });
 }
 
 /// Each is a host of its own, on loopback.
@@ -235,6 +271,19 @@ fn a_cable_is_made_again_whichever_end_drops_it() {
         drops == 10
     });
     assert!(boards.iter().all(|board| board.unmourned.is_empty()));
+}
+
+#[test]
+fn a_payload_that_the_kernel_cannot_read_fails_the_cable() {
+    let mut boards = job(2);
+    let cable = boards[0].connect(1);
+    // A mapping past the end of its file.
+    let empty = File::from(memfd_create("empty", MemfdFlags::CLOEXEC).unwrap());
+    let hole = MmapOptions::new().len(100).map_raw(&empty).unwrap();
+    let payload = NonNull::slice_from_raw_parts(NonNull::new(hole.as_mut_ptr()).unwrap(), 100);
+    lend(&mut cable.lock().stream, payload, 1);
+    sweep_until(&mut boards, |_| cable.lock().failure == Some(Status::Fault));
+    assert!(boards[1].callers.is_empty());
 }
 
 #[test]

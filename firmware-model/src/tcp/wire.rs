@@ -23,6 +23,9 @@ use crate::{Backing, Identity, Link, Remote, Wire};
 /// More traffic is expected for this long after some, so a rank that computes is woken for it.
 const AFTERGLOW: Duration = Duration::from_millis(5);
 
+/// A shorter payload is quicker to copy than to give the kernel as a part of its own.
+const SHORTEST_LOAN: usize = 4 << 10;
+
 /// Reaches peers on this host by their panels, and the others by TCP.
 pub struct TcpWire {
     direct: DirectWire,
@@ -143,6 +146,10 @@ impl Wire for TcpWire {
         self.direct.publish(key, kind, len, at);
     }
 
+    fn recall_replies(&mut self) {
+        self.switchboard.recall_replies();
+    }
+
     fn leave(&mut self) {
         self.direct.leave();
     }
@@ -174,10 +181,11 @@ macro_rules! forward {
 }
 
 impl Link for TcpLink {
-    unsafe fn borrow(&mut self, class: Class, payload: NonNull<[u8]>) {
+    unsafe fn borrow(&mut self, class: Class, payload: NonNull<[u8]>, number: u64) {
         if let Way::Far(link) = &self.0 {
-            // SAFETY: the cable is now due, and the wire settles those at each of the three calls.
-            unsafe { link.cable.lock().stream.outboxes[class as usize].borrow(payload) };
+            // SAFETY: a cable ends its loans, or stops writing, at each call that ends the caller's
+            // promise. It recalls only replies, so a request's is not read once it has arrived.
+            unsafe { link.cable.lock().stream.outboxes[class as usize].borrow(payload, number) };
         }
     }
 
@@ -185,18 +193,24 @@ impl Link for TcpLink {
         fn payload_limit([&], total: u64) -> usize;
         fn reserve([&mut], class: Class, len: usize) -> Option<NonNull<u8>>;
         fn would_borrow([&], class: Class, len: usize) -> bool;
+        fn answered([&mut], number: u64);
+        fn abandon([&mut], status: Status);
         fn send([&mut], class: Class, packet: Packet);
         fn is_ready([&], class: Class) -> bool;
         fn next_request([&mut]) -> Option<PacketControl>;
         fn peek_found_request([&mut]) -> Option<(Packet, NonNull<u8>)>;
         fn peek([&mut], class: Class) -> Option<(Packet, NonNull<u8>)>;
         fn consume([&mut], class: Class, payload_len: usize);
+        fn expect_payload([&], len: usize);
         fn failure([&]) -> Option<Status>;
         fn hurry([&mut]);
         fn enter([&mut], key: BufferKey) -> Option<Remote>;
         fn expect_request([&mut]);
         fn placed_silently([&mut], start: NonNull<u8>, len: usize);
         fn leave([&mut], moved: u64);
+        fn entered_on_peer([&]) -> Option<NonNull<u8>>;
+        fn tidy([&mut]) -> bool;
+        fn ask_to_tidy([&mut]);
         fn is_inside([&], key: BufferKey) -> bool;
     }
 }
@@ -217,9 +231,16 @@ impl Link for FarLink {
         self.cable.lock().reserve(class, len)
     }
 
-    /// Only a get's bytes, which are registered. A put's may be freed as soon as they have arrived.
-    fn would_borrow(&self, class: Class, len: usize) -> bool {
-        class == Class::Reply && len == self.payload_limit(0)
+    fn would_borrow(&self, _class: Class, len: usize) -> bool {
+        len >= SHORTEST_LOAN
+    }
+
+    fn answered(&mut self, number: u64) {
+        self.cable.lock().stream.outboxes[Class::Request as usize].forget_loans(number);
+    }
+
+    fn abandon(&mut self, status: Status) {
+        self.cable.lock().failure.get_or_insert(status);
     }
 
     fn send(&mut self, class: Class, packet: Packet) {
@@ -247,6 +268,6 @@ impl Link for FarLink {
 
     /// A death goes to the context's owner, who abandons the peer.
     fn failure(&self) -> Option<Status> {
-        self.cable.lock().has_starved.then_some(Status::Exhausted)
+        self.cable.lock().failure
     }
 }
