@@ -19,8 +19,8 @@ static bool fits_host(const char *own_path, const void *caller) {
     if (sibling) dladdr1(sibling, &(Dl_info){0}, (void **)&symbol, RTLD_DL_SYMENT);
 
     if (!is_own_series(version)) {
-        fprintf(stderr, "toroid: %s was built for Open MPI " OWN_SERIES ", and this is %s: run `make install` "
-                        "with this Open MPI on PATH, and use the folder that is named for it\n",
+        fprintf(stderr, "toroid: %s was built for Open MPI " OWN_SERIES ", and this is %s: start the program with the "
+                        "mpirun of the Open MPI that compiled it, after `make install` with that one on PATH\n",
                 own_path, version ? version : "another");
         return false;
     }

@@ -154,8 +154,10 @@ static handle_t *register_memory(mca_btl_base_module_t *module, endpoint_t *endp
     /* Only ob1's senders ask for reading alone, and without it they send fragments. */
     bool writable = flags != MCA_BTL_REG_FLAG_REMOTE_READ;
     handle_t handle;
-    if ((!writable && !on_gpu && !is_worth_a_get(endpoint, size)) ||
-        !toroid_btl_register(shim_transport, start, size, writable, &handle.region))
+    if (!writable && !on_gpu && !is_worth_a_get(endpoint, size)) return NULL;
+    /* A window always asks for every access, though it may lie over constants that are only read. */
+    if (!toroid_btl_register(shim_transport, start, size, writable, &handle.region) &&
+        !(flags == MCA_BTL_REG_FLAG_ACCESS_ANY && toroid_btl_register(shim_transport, start, size, false, &handle.region)))
         return NULL;
     return memcpy(allocate(sizeof handle), &handle, sizeof handle);
 }
@@ -190,6 +192,11 @@ static int get(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local,
     return OPAL_SUCCESS;
 }
 
+/* osc/rdma does any other atomic under the window's lock. */
+static bool suits_the_card(uint64_t address, int flags) {
+    return !(flags & MCA_BTL_ATOMIC_FLAG_FLOAT) && !(address & (flags & MCA_BTL_ATOMIC_FLAG_32BIT ? 3 : 7));
+}
+
 static int fetch_and_update(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local, uint64_t address,
                             handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                             uint64_t operand, COMPLETION) {
@@ -202,7 +209,7 @@ static int fetch_and_update(mca_btl_base_module_t *module, endpoint_t *endpoint,
     case MCA_BTL_ATOMIC_SWAP: operation = TOROID_BTL_SWAP; break;
     default: return OPAL_ERR_NOT_SUPPORTED;
     }
-    if (flags & MCA_BTL_ATOMIC_FLAG_FLOAT) return OPAL_ERR_NOT_SUPPORTED;
+    if (!suits_the_card(address, flags)) return OPAL_ERR_NOT_SUPPORTED;
     toroid_btl_atomic(shim_transport, operation, operand, 0, flags & MCA_BTL_ATOMIC_FLAG_32BIT, local,
                       REMOTE_AND_TICKET(!local));
     return OPAL_SUCCESS;
@@ -216,6 +223,7 @@ static int update(mca_btl_base_module_t *module, endpoint_t *endpoint, uint64_t 
 
 static int compare_and_swap(mca_btl_base_module_t *module, endpoint_t *endpoint, void *local, uint64_t address,
                             handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value, COMPLETION) {
+    if (!suits_the_card(address, flags)) return OPAL_ERR_NOT_SUPPORTED;
     toroid_btl_atomic(shim_transport, TOROID_BTL_COMPARE_SWAP, value, expected, flags & MCA_BTL_ATOMIC_FLAG_32BIT, local,
                       REMOTE_AND_TICKET(!local));
     return OPAL_SUCCESS;

@@ -130,6 +130,32 @@ static size_t a_dynamic_window_follows_what_is_attached(void) {
     return 6 * LEN;
 }
 
+static size_t a_window_over_constants_can_be_read(void) {
+    static const long table[4096] = {7, 8, 9};
+    MPI_Win window = expose((void *)table, sizeof table);
+    long second = 0;
+    MPI_Win_fence(0, window);
+    MPI_Get(&second, 1, MPI_LONG, next, sizeof second, 1, MPI_LONG, window);
+    MPI_Win_fence(0, window);
+    CHECK(second == 8);
+    MPI_Win_free(&window);
+    return sizeof second;
+}
+
+static size_t words_at_odd_addresses_are_updated(void) {
+    static _Alignas(8) uint8_t memory[32];
+    MPI_Win window = expose(memory, sizeof memory);
+    const long zero = 0, one = 1;
+    long added, swapped;
+    MPI_Win_lock_all(0, window);
+    MPI_Fetch_and_op(&one, &added, MPI_LONG, next, 1, MPI_SUM, window);
+    MPI_Compare_and_swap(&one, &zero, &swapped, MPI_LONG, next, 12, window);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    CHECK(!added && !swapped && !memcmp(memory + 1, &one, sizeof one) && !memcmp(memory + 12, &one, sizeof one));
+    return 2 * sizeof one;
+}
+
 /* Any argument leaves out the last test, which osc/pt2pt cannot pass: it needs the target to call MPI. */
 int main(int argc, char **argv) {
     (void)argv;
@@ -139,6 +165,8 @@ int main(int argc, char **argv) {
         TEST(no_update_of_a_shared_counter_is_lost),
         TEST(single_words_of_both_widths_are_updated_by_the_card),
         TEST(a_dynamic_window_follows_what_is_attached),
+        TEST(a_window_over_constants_can_be_read),
+        TEST(words_at_odd_addresses_are_updated),
         TEST(a_target_that_makes_no_call_is_still_written),
     };
     start(MPI_THREAD_SINGLE);
