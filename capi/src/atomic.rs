@@ -26,18 +26,15 @@ pub enum am_atomic_op {
 #[inline(always)]
 pub(crate) fn update<T: Word>(op: u32, operand: T, expected: T) -> Result<Atomic<T>> {
     // In the order of `am_atomic_op`.
-    let updates = [
-        Atomic::Add(operand),
-        Atomic::Swap(operand),
-        Atomic::CompareSwap { expected, new: operand },
-        Atomic::And(operand),
-        Atomic::Or(operand),
-        Atomic::Xor(operand),
-    ];
-    updates
-        .get(op as usize)
-        .copied()
-        .ok_or_else(|| invalid(format_args!("{op} is not an am_atomic_op")))
+    Ok(match op {
+        0 => Atomic::Add(operand),
+        1 => Atomic::Swap(operand),
+        2 => Atomic::CompareSwap { expected, new: operand },
+        3 => Atomic::And(operand),
+        4 => Atomic::Or(operand),
+        5 => Atomic::Xor(operand),
+        _ => return Err(invalid(format_args!("{} is not an am_atomic_op", { op }))),
+    })
 }
 
 /// # Safety

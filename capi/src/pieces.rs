@@ -33,16 +33,23 @@ pub struct am_piece {
 #[inline(always)]
 unsafe fn nested(
     (block, strides, dims): (usize, *const am_stride, usize),
-    post: impl FnOnce([&[Piece]; 2]) -> Result<()>,
+    post: impl Fn([&[Piece]; 2]) -> Result<()>,
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
-    let strides = unsafe { array(strides, dims, "strides") }?.iter();
+    let strides = unsafe { array(strides, dims, "strides") }?;
+    let first = Piece::new(0, block as u64);
+    if let &[am_stride { count: count @ 1.., local_stride, remote_stride }] = strides
+        && (local_stride, remote_stride) != (first.block, first.block)
+    {
+        let row = |stride| Piece { counts: [count, 1, 1, 1], strides: [stride, 0, 0, 0], ..first };
+        return post([&[row(local_stride)], &[row(remote_stride)]]);
+    }
+    let strides = strides.iter();
     let local = strides.clone().map(|it| (it.count, it.local_stride));
     let remote = strides.map(|it| (it.count, it.remote_stride));
     // Up to four loops are one piece, which needs no allocation.
     let repeat =
         |piece: Piece, (count, stride)| piece.try_repeat(count, stride).filter(|_| count > 0);
-    let first = Piece::new(0, block as u64);
     if let (Some(local), Some(remote)) =
         (local.clone().try_fold(first, repeat), remote.clone().try_fold(first, repeat))
     {
@@ -76,6 +83,7 @@ enum Way {
 
 /// # Safety
 /// As for [`am_put_strided`].
+#[inline(always)]
 unsafe fn post(
     ep: &Endpoint,
     (way, memory): (Way, *const c_void),
@@ -113,9 +121,11 @@ pub unsafe extern "C" fn am_put_strided(
     // SAFETY: the caller's handle and memory.
     unsafe {
         with(ep, |ep| {
-            nested((block, strides, dims), |lists| {
-                post(ep, (Way::Put, src), lists, (dst, offset), options(tag, flags)?)
-            })
+            nested(
+                (block, strides, dims),
+                #[inline(always)]
+                |lists| post(ep, (Way::Put, src), lists, (dst, offset), options(tag, flags)?),
+            )
         })
     }
 }
@@ -136,9 +146,11 @@ pub unsafe extern "C" fn am_get_strided(
     // SAFETY: the caller's handle and memory.
     unsafe {
         with(ep, |ep| {
-            nested((block, strides, dims), |lists| {
-                post(ep, (Way::Get, dst), lists, (src, offset), options(tag, flags)?)
-            })
+            nested(
+                (block, strides, dims),
+                #[inline(always)]
+                |lists| post(ep, (Way::Get, dst), lists, (src, offset), options(tag, flags)?),
+            )
         })
     }
 }

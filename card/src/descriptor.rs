@@ -25,7 +25,8 @@ codes! {
         /// unless it is `inline`.
         Atomic = 5,
         /// Transfer, with feature `pieces`: a `Put` of `data[1]` bytes that gathers and scatters by
-        /// two lists at bus address `data[2]`. The low and high halves of `data[3]` count their entries.
+        /// two lists at bus address `data[2]`. The low and high halves of `data[3]` count their
+        /// entries. See "Pieces" for a form with no lists.
         PutPieces = 6,
         /// Transfer, with feature `pieces`: the same for `Get`.
         GetPieces = 7,

@@ -103,6 +103,71 @@ pub struct Row {
     pub count: u64,
 }
 
+/// Marks the last data word of a descriptor that holds its one row, and points at no lists.
+const IN_DESCRIPTOR: u64 = 1 << 63;
+
+impl Row {
+    /// The row that two lists are, if it fits in a descriptor.
+    #[inline(always)]
+    pub fn of([first, second]: [&[Piece]; 2]) -> Option<Row> {
+        let ([first], [second]) = (first, second) else { return None };
+        let (block, count) = (first.block, u64::from(first.counts[0]));
+        let strides = [first.strides[0], second.strides[0]];
+        let is_row = |piece: &Piece| {
+            (piece.start, piece.block, piece.counts) == (0, block, [count as u32, 1, 1, 1])
+        };
+        let fits = block > 0 && count > 0 && (block | count | strides[0] | strides[1]) >> 31 == 0;
+        (fits && is_row(first) && is_row(second)).then_some(Row {
+            starts: [0; 2],
+            strides,
+            block,
+            count,
+        })
+    }
+
+    /// The last two data words of a descriptor that holds a row from [`of`](Self::of).
+    #[inline(always)]
+    pub const fn to_words(self) -> [u64; 2] {
+        [self.strides[0] | self.strides[1] << 32, self.block | self.count << 32 | IN_DESCRIPTOR]
+    }
+
+    /// The row that those words hold, if they do.
+    #[inline(always)]
+    pub fn from_words([strides, shape]: [u64; 2]) -> Option<Row> {
+        let halves = |word: u64| [word & 0xffff_ffff, word >> 32];
+        let [block, count] = halves(shape.checked_sub(IN_DESCRIPTOR)?);
+        (block > 0 && count > 0).then(|| Row {
+            starts: [0; 2],
+            strides: halves(strides),
+            block,
+            count,
+        })
+    }
+
+    /// The bytes in all its blocks.
+    #[inline(always)]
+    pub const fn bytes(self) -> u64 {
+        self.block * self.count
+    }
+
+    /// From the start of its first block to the end of its last, in each list.
+    #[inline(always)]
+    pub fn spans(self) -> [u64; 2] {
+        self.strides.map(|stride| (self.count - 1) * stride + self.block)
+    }
+
+    /// It as a piece of each list.
+    #[inline(always)]
+    pub fn pieces(self) -> [Piece; 2] {
+        [0, 1].map(|list| Piece {
+            start: self.starts[list],
+            block: self.block,
+            counts: [self.count as u32, 1, 1, 1],
+            strides: [self.strides[list], 0, 0, 0],
+        })
+    }
+}
+
 /// A place among the bytes of a list of pieces that has an [`Extent`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {

@@ -182,6 +182,20 @@ impl<M: RingMemory> Consumer<M> {
         self.first_word().is_some()
     }
 
+    /// Whether the entry so many after the oldest, fewer than a lap, is waiting too.
+    #[inline(always)]
+    pub fn is_ready_ahead(&self, entries: usize) -> bool {
+        let (slot, lap) = (self.cursor.slot + entries, self.cursor.entries);
+        let phase = self.cursor.phase ^ u64::from(slot >= lap);
+        (self.memory.load(slot & (lap - 1), 0) ^ phase) & 1 == 0
+    }
+
+    /// The memory, and the slot in it that the oldest entry has or will take.
+    #[inline(always)]
+    pub fn next_slot(&self) -> (&M, usize) {
+        (&self.memory, self.cursor.slot)
+    }
+
     /// The oldest entry, phase bit and all, in place if the memory allows. There must be one.
     #[inline(always)]
     pub fn front(&self) -> impl Borrow<Entry> {

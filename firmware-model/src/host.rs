@@ -21,17 +21,28 @@ impl From<Fault> for Status {
     }
 }
 
-/// Where in a memfd of the host's process some memory lies.
+/// Where another process can find some of the host's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backing {
-    /// The descriptor in that process.
+    /// What the rest means.
+    pub home: Home,
+    /// A memfd's descriptor in the host's process.
     pub fd: RawFd,
     /// The low bits of the file's inode number, which tell one use of `fd` from the next.
     pub inode: u32,
     /// The byte offset in the file.
     pub offset: u64,
-    /// The memory is on a peer device. The file then holds passports, and `offset` is a bus address.
-    pub on_peer: bool,
+}
+
+/// What holds the memory of a [`Backing`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// The file.
+    File,
+    /// A peer device. The file holds passports, and `offset` is a bus address.
+    Peer,
+    /// The process alone. There is no file, and `offset` is an address in it.
+    Process,
 }
 
 /// What one context can do to its host. An access of no bytes to address 0 always succeeds.
@@ -108,11 +119,7 @@ pub trait Host {
     /// Writes an aligned count in one piece, visible after every earlier write.
     fn write_count(&self, to: Iova, count: u64) -> Result<(), Fault>;
 
-    /// A hint that the host will soon read these bytes, which another core has written.
-    #[inline(always)]
-    fn prefetch(&self, _start: Iova, _len: u64) {}
-
-    /// The memfd that holds the memory at `start`, if other processes can map it.
+    /// Where other processes can find the memory at `start`, if they can.
     fn backing(&self, _start: Iova) -> Option<Backing> {
         None
     }

@@ -14,6 +14,7 @@ pub mod tcp;
 
 mod card;
 mod counters;
+mod distance;
 mod engine;
 mod host;
 pub mod prefetch;
@@ -21,8 +22,9 @@ mod wire;
 
 pub use card::{CardRegisters, MODEL_CONTEXTS};
 pub use counters::{ContextCounters, Counter, LinkCounters};
+pub use distance::Distance;
 pub use engine::Engine;
-pub use host::{Backing, Fault, Host};
+pub use host::{Backing, Fault, Home, Host};
 pub use wire::{Identity, Link, Remote, Wire};
 
 /// Locks a mutex whose data stays valid if a holder panics.

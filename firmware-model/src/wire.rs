@@ -150,6 +150,10 @@ pub trait Link {
     #[inline(always)]
     fn expect_payload(&self, _len: usize) {}
 
+    /// A poll has found nothing, and has no other link to look at before the next.
+    #[inline(always)]
+    fn rest(&self) {}
+
     /// Why the peer can no longer be reached, for good.
     fn failure(&self) -> Option<Status>;
 
@@ -171,6 +175,10 @@ pub trait Link {
     #[inline(always)]
     fn placed_silently(&mut self, _start: NonNull<u8>, _len: usize) {}
 
+    /// A hint that the peer has put these bytes in place, and that the host will soon read them.
+    #[inline(always)]
+    fn placed_here(&mut self, _bytes: NonNull<[u8]>) {}
+
     /// Ends an [`enter`](Self::enter), in which `moved` bytes were copied.
     #[inline(always)]
     fn leave(&mut self, _moved: u64) {}
@@ -179,6 +187,21 @@ pub trait Link {
     #[inline(always)]
     fn entered_on_peer(&self) -> Option<NonNull<u8>> {
         None
+    }
+
+    /// Whether [`read_entered`](Self::read_entered) is worth trying for so many bytes.
+    #[inline(always)]
+    fn can_read_entered(&self, _len: u64) -> bool {
+        false
+    }
+
+    /// Fills `to` from `offset` in the buffer just entered, which has no [`start`](Remote::start)
+    /// here. Returns whether it could.
+    ///
+    /// # Safety
+    /// `to` is writable, and not referenced.
+    unsafe fn read_entered(&mut self, _offset: u64, _to: NonNull<[u8]>) -> bool {
+        false
     }
 
     /// Lets go of the peer's device memory that is no longer exposed. Returns whether it must be

@@ -28,8 +28,14 @@ const IDLE_TURNS: u32 = 64;
 /// The messages that may wait for room at one peer before it counts as congested.
 const BACKLOG: usize = 16;
 
+/// The same for those that have left since the last call of `progress`.
+const UNREPORTED: usize = 64;
+
 /// From this length on, a get is as quick as the rings even to a near rank.
 const NEAR_GET: usize = 384 << 10;
+
+/// The same where ranks outnumber cores, and take turns at a ring.
+const CROWDED_GET: usize = 128 << 10;
 
 /// The caller's name for an operation that finishes later.
 pub type Ticket = NonZeroU64;
@@ -83,7 +89,7 @@ struct Receiving {
 struct Chores {
     /// Peers that have begun to send, and have no inbox yet.
     callers: Vec<Rank>,
-    /// Peers with a backlog.
+    /// Peers with a backlog, or with upcalls due for it.
     blocked: Vec<Rank>,
 }
 
@@ -95,6 +101,8 @@ struct Peer {
 struct Sending {
     outbox: Outbox,
     backlog: VecDeque<(Message<'static>, Ticket)>,
+    /// Messages that have left the backlog, and await their upcalls.
+    left: Vec<Ticket>,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -118,7 +126,8 @@ impl<U: Upcalls> Transport<U> {
             )));
         }
         let endpoint = Endpoint::init()?;
-        let geometry = Geometry::new(max_message, endpoint.size());
+        let is_crowded = endpoint.allgather(&u8::from(endpoint.is_crowded()))?.contains(&1);
+        let geometry = Geometry::new(max_message, endpoint.size(), is_crowded);
         let areas = endpoint.alloc(geometry.area_bytes() * endpoint.size() as usize)?;
         let own = Introduction {
             areas: endpoint.register(&areas, Permission::ReadWrite)?,
@@ -180,7 +189,10 @@ impl<U: Upcalls> Transport<U> {
         let peer = &self.peers[rank.index()];
         let mut turn = peer.sending.take();
         let sending = self.open_sending(peer, &mut turn)?;
-        if sending.backlog.is_empty() && sending.outbox.send(&self.endpoint, message)? {
+        // A program that only sends must still feed the receiver.
+        if (sending.backlog.is_empty() || sending.drain(&self.endpoint)?)
+            && sending.outbox.send(&self.endpoint, message)?
+        {
             self.endpoint.trace_sent(rank);
             return Ok(true);
         }
@@ -188,7 +200,7 @@ impl<U: Upcalls> Transport<U> {
             // SAFETY: the caller vouches for its life.
             let message = unsafe { std::mem::transmute::<Message<'_>, Message<'static>>(message) };
             sending.backlog.push_back((message, ticket));
-            if sending.backlog.len() == 1 {
+            if sending.backlog.len() + sending.left.len() == 1 {
                 self.note(|chores| chores.blocked.push(rank));
             }
         }
@@ -199,14 +211,17 @@ impl<U: Upcalls> Transport<U> {
     /// a get than in pieces through the rings. Those cost a copy, unless the rank is near.
     pub fn prefers_get(&self, rank: Rank, len: usize) -> Result<bool> {
         let peer = &self.peers[rank.index()];
-        Ok(len >= NEAR_GET || !self.open_sending(peer, &mut peer.sending.take())?.outbox.is_near)
+        let least = if self.endpoint.is_crowded() { CROWDED_GET } else { NEAR_GET };
+        Ok(len >= least || !self.open_sending(peer, &mut peer.sending.take())?.outbox.is_near)
     }
 
     /// Whether so many messages wait for `rank` that the caller should keep the next one until
     /// [`Upcalls::sent`]. That bounds the memory that a flood takes.
     pub fn is_congested(&self, rank: Rank) -> bool {
         let sending = self.peers[rank.index()].sending.take();
-        sending.as_ref().is_some_and(|sending| sending.backlog.len() >= BACKLOG)
+        sending
+            .as_ref()
+            .is_some_and(|it| it.backlog.len() >= BACKLOG || it.left.len() >= UNREPORTED)
     }
 
     /// Makes the upcalls that are due, and returns how many.
@@ -218,7 +233,13 @@ impl<U: Upcalls> Transport<U> {
             // A message that was waited for comes alone, and looking for the next can miss the cache.
             let batch = if receiving.idle_turns > 0 { 1 } else { BATCH };
             for inbox in &mut receiving.inboxes {
-                let deliver = |sender, tag, bytes: &[u8]| self.upcalls.received(sender, tag, bytes);
+                let is_far_answer = batch == 1 && inbox.is_far();
+                let deliver = |sender, tag, bytes: &[u8]| {
+                    if is_far_answer {
+                        self.expect_to_answer(sender);
+                    }
+                    self.upcalls.received(sender, tag, bytes);
+                };
                 let end = upcalls + batch;
                 while upcalls < end && inbox.receive(&self.endpoint, deliver)? {
                     upcalls += 1;
@@ -242,6 +263,16 @@ impl<U: Upcalls> Transport<U> {
             upcalls += self.do_chores()?;
         }
         Ok(upcalls)
+    }
+
+    /// Between far cores, the card then makes ready while Open MPI matches the message.
+    #[inline(never)]
+    fn expect_to_answer(&self, rank: Rank) {
+        if let Some(turn) = self.peers[rank.index()].sending.try_take()
+            && let Some(sending) = &*turn
+        {
+            sending.outbox.expect_record(&self.endpoint);
+        }
     }
 
     #[inline(always)]
@@ -280,7 +311,7 @@ impl<U: Upcalls> Transport<U> {
     #[cold]
     fn first_use(&self, peer: &Peer) -> Result<Box<Sending>> {
         let outbox = Outbox::new(&self.endpoint, self.geometry, self.areas.clone(), peer.areas)?;
-        Ok(Box::new(Sending { outbox, backlog: VecDeque::new() }))
+        Ok(Box::new(Sending { outbox, backlog: VecDeque::new(), left: Vec::new() }))
     }
 
     #[cold]
@@ -306,11 +337,12 @@ impl<U: Upcalls> Transport<U> {
         // The upcalls come last, when the lists are whole again and no turn is held.
         let (mut sent, mut still_blocked) = (Vec::new(), 0);
         for index in 0..blocked.len() {
-            if let Some(sending) = &mut *self.peers[blocked[index].index()].sending.take()
-                && !sending.drain(&self.endpoint, &mut sent)?
-            {
-                blocked.swap(still_blocked, index);
-                still_blocked += 1;
+            if let Some(sending) = &mut *self.peers[blocked[index].index()].sending.take() {
+                if !sending.drain(&self.endpoint)? {
+                    blocked.swap(still_blocked, index);
+                    still_blocked += 1;
+                }
+                sent.append(&mut sending.left);
             }
         }
         blocked.truncate(still_blocked);
@@ -327,13 +359,14 @@ impl<U: Upcalls> Transport<U> {
 
 impl Sending {
     /// Sends what there is room for, and returns whether that was all.
-    fn drain(&mut self, endpoint: &Endpoint, sent: &mut Vec<Ticket>) -> Result<bool> {
+    #[inline(never)]
+    fn drain(&mut self, endpoint: &Endpoint) -> Result<bool> {
         while let Some(&(message, ticket)) = self.backlog.front()
             && self.outbox.send(endpoint, message)?
         {
             endpoint.trace_sent(self.outbox.receiver());
             self.backlog.pop_front();
-            sent.push(ticket);
+            self.left.push(ticket);
         }
         Ok(self.backlog.is_empty())
     }

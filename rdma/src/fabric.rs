@@ -14,6 +14,7 @@ use toroid_card::registers::Vector;
 use toroid_card::{Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
 use toroid_driver::Card;
 use toroid_driver::vfio::VfioContext;
+pub use toroid_firmware_model::Distance;
 use toroid_firmware_model::direct::{DirectBus, DirectWire};
 use toroid_firmware_model::process::{FileAddress, ModelContext, PinCost, Signals};
 use toroid_firmware_model::routed::{RankKeeper, RoutedBus, RoutedWire, Seat};
@@ -185,10 +186,12 @@ fn open_routed(settings: &Settings, rank: Rank, bootstrap: &dyn Bootstrap) -> Re
 }
 
 impl AnyBus {
-    /// Tells a model that has timers how many ranks share each core.
+    /// Tells a model how many ranks share each core.
     pub fn set_crowding(&self, ranks_per_core: u32) {
-        if let AnyBus::Routed(bus) = self {
-            bus.set_crowding(ranks_per_core);
+        match self {
+            AnyBus::Direct(bus) => bus.set_crowding(ranks_per_core),
+            AnyBus::Routed(bus) => bus.set_crowding(ranks_per_core),
+            AnyBus::Vfio(_) | AnyBus::Tcp(_) => {}
         }
     }
 }
@@ -339,10 +342,9 @@ impl ContextBus for AnyContext {
 }
 
 /// A hint that bytes which a peer has put will soon be read. Begun early, fetching them overlaps
-/// other work. The arrival of a put with an event needs none.
+/// other work. The arrival of a put with an event needs none. Any address will do.
 #[inline(always)]
-pub fn prefetch(bytes: &[u8]) {
-    let into_line = bytes.as_ptr().addr() % 64;
-    let (start, len) = (bytes.as_ptr().addr() - into_line, bytes.len() + into_line);
-    toroid_firmware_model::prefetch::for_reading(start, len);
+pub fn prefetch(start: *const u8, len: usize) {
+    let into_line = start.addr() % 64;
+    toroid_firmware_model::prefetch::for_reading(start.addr() - into_line, len + into_line);
 }

@@ -55,7 +55,7 @@ pub use endpoint::{
 pub use endpoint::{CardReport, Endpoint, Loan, MAX_OUTSTANDING};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{BufferId, Event, EventKind};
-pub use fabric::{Fabric, prefetch};
+pub use fabric::{Distance, Fabric, prefetch};
 pub use halo::{Block, Lattice, MAX_DIMS};
 pub use job::{Coordinator, RankStatus, run_as_threads};
 pub use layout::{Axis, Layout, Rank};

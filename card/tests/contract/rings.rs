@@ -53,6 +53,19 @@ fn slots_and_phases_are_those_of_the_manual() {
     }
 }
 
+#[test]
+fn a_look_ahead_finds_just_the_entries_that_are_waiting() {
+    let mut ring = Ring::new(8);
+    for waiting in (0..=8).cycle().take(100) {
+        for _ in 0..waiting {
+            assert!(ring.producer.has_room());
+            ring.producer.push(entry(0));
+        }
+        assert!((0..8).all(|ahead| ring.consumer.is_ready_ahead(ahead) == (ahead < waiting)));
+        while ring.consumer.pop().is_some() {}
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 

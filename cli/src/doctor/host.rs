@@ -46,7 +46,7 @@ fn huge_pages() -> Finding {
 
 fn cross_memory_attach() -> Finding {
     let (topic, effect) =
-        ("cross-memory attach", "Toroid works without it, and other MPI transports slow down");
+        ("cross-memory attach", "long gets are slower without it where ranks outnumber cores");
     let (from, mut to) = ([1u8], [0]);
     let remote = RemoteIoVec { base: from.as_ptr().expose_provenance(), len: 1 };
     let read = process_vm_readv(Pid::this(), &mut [IoSliceMut::new(&mut to)], &[remote]);

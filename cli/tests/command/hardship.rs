@@ -159,6 +159,46 @@ fn j4_a_bare_container_is_enough() {
 }
 
 #[test]
+fn long_gets_between_ranks_on_one_core_are_the_same_with_and_without_cross_memory_attach() {
+    const LEN: usize = 300_000;
+    let rank = || -> Result<()> {
+        let endpoint = Endpoint::init()?;
+        assert!(endpoint.is_crowded());
+        let mut bytes: Vec<u8> = (0..LEN).map(|at| (at % 251) as u8).collect();
+        let (window, copy) = (Buffer::from(bytes.clone()), Buffer::from(vec![0; LEN - 7]));
+        let own = endpoint.register(&window, Permission::ReadWrite)?;
+        let next = endpoint.allgather(&own)?[endpoint.neighbor(Axis::X, 1).index()];
+        let remote = Options::new().no_local_event();
+        for round in 0..3 {
+            endpoint.put(&[round; 100], next, 1000, remote.no_remote_event())?;
+            bytes[1000..1100].fill(round);
+            endpoint.get(&copy, next, 7, remote)?;
+            endpoint.flush()?;
+            assert!(copy.to_vec() == bytes[7..]);
+            assert_eq!(endpoint.wait_event()?.ok()?.kind, EventKind::Read);
+        }
+        endpoint.unregister(own)?;
+        endpoint.barrier()?;
+        endpoint.get(&copy, next, 0, remote)?;
+        assert_eq!(endpoint.flush().unwrap_err().kind(), toroid_rdma::ErrorKind::Stale);
+        assert!(copy.to_vec() == bytes[7..]);
+        Ok(endpoint.finalize()?)
+    };
+    for is_denied in [false, true] {
+        let mut job = this_test("-n 2", rank);
+        let confine = move || {
+            let mut one_core = nix::sched::CpuSet::new();
+            one_core.set(nix::sched::sched_getcpu()?)?;
+            nix::sched::sched_setaffinity(nix::unistd::Pid::this(), &one_core)?;
+            if is_denied { enter_a_bare_container() } else { Ok(()) }
+        };
+        // SAFETY: the closure only makes system calls.
+        unsafe { job.pre_exec(confine) };
+        outcome(&mut job).success();
+    }
+}
+
+#[test]
 fn j5_a_ranks_memory_and_descriptors_barely_grow_with_the_job() {
     let rank = || -> Result<()> {
         let endpoint = Endpoint::init()?;
@@ -208,7 +248,7 @@ fn j6_one_command_shows_what_each_rank_of_a_hung_job_waits_for() {
     }));
     let command = format!("info --job {}", job.pids(5)[0]);
     let wanted = [
-        "endpoint 1 waits for the other ranks, in a collective or in finalize",
+        "endpoint 1 waits for the other ranks, in a collective, a halo exchange or finalize",
         "endpoint 1 waits for an event",
         "endpoint 1 waits for its transfers to finish; sends with no receive buffer at rank 1: 1",
         "endpoint 2 waits for every rank to open it",

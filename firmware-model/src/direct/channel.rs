@@ -10,6 +10,7 @@ use toroid_card::host::ORIGIN;
 use toroid_card::ring::{Consumer, Mapped, Producer, reached};
 use zerocopy::transmute;
 
+use super::runway::RingPlace;
 use crate::prefetch;
 
 /// The entries in a ring of headers.
@@ -131,6 +132,13 @@ impl Sender {
         self.payload.place(len).0.addr().get()
     }
 
+    /// Where the payloads so far end.
+    #[inline(always)]
+    pub fn payload_place(&self) -> RingPlace {
+        let (start, mask) = (self.payload.channel.payload.addr().get(), self.payload_bytes() - 1);
+        RingPlace { start, mask, offset: self.payload.position as usize & mask }
+    }
+
     /// How many packets the receiver has taken.
     pub fn taken(&self) -> u64 {
         self.payload.consumed().packets.load(Relaxed)
@@ -165,6 +173,19 @@ impl Receiver {
     #[inline(always)]
     pub fn next_payload(&self, len: usize) -> usize {
         self.payload.place(len).0.addr().get()
+    }
+
+    /// The address of the header so many after the oldest.
+    #[inline(always)]
+    pub fn header_ahead(&self, packets: usize) -> usize {
+        let (memory, slot) = self.headers.next_slot();
+        memory.address((slot + packets) % PACKETS).addr()
+    }
+
+    /// Whether the packet so many after the oldest is here too.
+    #[inline(always)]
+    pub fn has_arrived(&self, packets: usize) -> bool {
+        self.headers.is_ready_ahead(packets)
     }
 
     /// The oldest packet. There must be one.

@@ -12,14 +12,14 @@ use std::sync::atomic::{AtomicU64, fence};
 use toroid_card::host::MAX_BUFFERS;
 use toroid_card::{BufferKey, BufferKind};
 
-use crate::Backing;
+use crate::{Backing, Home};
 
 /// The bits of a listing's state that stand where a key has its slot.
 const FLAGS: u64 = (1 << 24) - 1;
 const KIND: u64 = 0b11;
 const SHARED: u64 = 1 << 2;
 const VISITED: u64 = 1 << 3;
-const ON_PEER: u64 = 1 << 8;
+const HOME_SHIFT: u32 = 8;
 
 #[repr(C)]
 pub(super) struct Listing {
@@ -36,10 +36,7 @@ pub(super) struct Found {
     pub seal: Seal,
     pub kind: BufferKind,
     pub len: u64,
-    /// Its memfd, as [`file_word`] gives it, and its offset there.
-    pub shared: Option<(u64, u64)>,
-    /// See [`Backing::on_peer`].
-    pub on_peer: bool,
+    pub backing: Option<Backing>,
 }
 
 /// Shows cheaply that a listing has not changed since it was read.
@@ -60,11 +57,6 @@ impl Seal {
 
 fn file_word(backing: Backing) -> u64 {
     u64::from(backing.inode) << 32 | u64::from(backing.fd as u32)
-}
-
-/// The descriptor and inode in a [`Found`]'s file.
-pub(super) fn file_parts(word: u64) -> (i32, u32) {
-    (word as i32, (word >> 32) as u32)
 }
 
 #[derive(Clone, Copy)]
@@ -91,17 +83,15 @@ impl Directory {
         listing.len.store(len, Relaxed);
         listing.offset.store(backing.map_or(0, |backing| backing.offset), Relaxed);
         listing.file.store(backing.map_or(0, file_word), Relaxed);
-        let flags = kind as u64 | if backing.is_some() { SHARED } else { 0 };
-        let flags = flags | if backing.is_some_and(|at| at.on_peer) { ON_PEER } else { 0 };
+        let flags = kind as u64 | backing.map_or(0, |at| SHARED | (at.home as u64) << HOME_SHIFT);
         listing.state.store(key.into_bits() & !FLAGS | flags, Release);
     }
 
-    /// Returns whether the buffer has had a visitor.
-    pub fn withdraw(&self, key: BufferKey) -> bool {
-        self.listing(key).is_some_and(|listing| {
-            describes(listing.state.load(Relaxed), key)
-                && listing.state.swap(0, AcqRel) & VISITED != 0
-        })
+    /// Returns the buffer's home, if it has had a visitor.
+    pub fn withdraw(&self, key: BufferKey) -> Option<Home> {
+        let listing = self.listing(key).filter(|it| describes(it.state.load(Relaxed), key))?;
+        let state = listing.state.swap(0, AcqRel);
+        (state & VISITED != 0).then(|| home_in(state))
     }
 
     /// The caller's occupancy word already holds `key`.
@@ -119,8 +109,12 @@ impl Directory {
             seal: Seal { word: (&listing.state).into(), state },
             kind: BufferKind::from_bits((state & KIND) as u8),
             len,
-            shared: (state & SHARED != 0).then_some((file, offset)),
-            on_peer: state & ON_PEER != 0,
+            backing: (state & SHARED != 0).then(|| Backing {
+                home: home_in(state),
+                fd: file as i32,
+                inode: (file >> 32) as u32,
+                offset,
+            }),
         })
     }
 }
@@ -131,6 +125,11 @@ impl Listing {
         let mark = |state| describes(state, key).then_some(state | VISITED);
         self.state.fetch_update(AcqRel, Acquire, mark).map_or(0, |state| state | VISITED)
     }
+}
+
+fn home_in(state: u64) -> Home {
+    let is_it = |home: &Home| *home as u64 == (state & FLAGS) >> HOME_SHIFT;
+    [Home::Peer, Home::Process].into_iter().find(is_it).unwrap_or(Home::File)
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 //! A write to a line that the peer has read must first fetch it, which takes as long as the peer's
 //! own read. Begun early, that overlaps the host's work. A wrong guess costs only time.
 
+use super::runway::{RingPlace, Runway};
 use crate::prefetch::{self, LINE, WORTHWHILE};
 
 /// Stores leave the CPU in order, so in a burst one header that the peer's prefetcher has taken
@@ -23,19 +24,40 @@ pub(super) struct Span {
     pub len: usize,
 }
 
+/// The last two ranges that were copied in place, older first.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Turns([Span; 2]);
+
+impl Turns {
+    /// The range that will follow `span` if the program reuses one buffer, or two in turn.
+    #[inline(always)]
+    pub fn next_after(&mut self, span: Span) -> Span {
+        let [older, newer] = std::mem::replace(self, Turns([self.0[1], span])).0;
+        if span == older { newer } else { Span::default() }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Forecast {
     /// What the answer to the next request will write.
     answer: Span,
-    /// The last two ranges copied in place, older first.
-    placed: [Span; 2],
+    placed: Turns,
     /// Where the last silent put ended, among short ones and among long ones.
     silent_ends: [usize; 2],
     /// A request has been sent since one last came.
     spoke_last: bool,
+    /// Where the last long silent put ended, in this burst or an earlier one.
+    ring_end: usize,
+    /// The length of the last silent put, if it was short.
+    record_len: usize,
+    pub runway: Runway,
 }
 
 impl Forecast {
+    pub fn new(is_crowded: bool) -> Forecast {
+        Forecast { runway: Runway::new(is_crowded), ..Forecast::default() }
+    }
+
     /// A request has been sent with its bytes inside, and the next will go at `next_header`.
     #[inline(always)]
     pub fn sent_inline(&mut self, next_header: usize) {
@@ -53,21 +75,26 @@ impl Forecast {
     /// Bytes have been copied in place. Programs reuse one buffer or two in turn, or walk an array.
     #[inline(always)]
     pub fn sent_in_place(&mut self, span: Span, next_header: usize) {
-        let [older, newer] = self.placed;
-        self.placed = [newer, span];
+        let ([older, newer], answer) = (self.placed.0, self.placed.next_after(span));
         let stride = span.start.wrapping_sub(newer.start);
-        if self.sent(if span == older { newer } else { Span::default() }, next_header)
-            && stride == newer.start.wrapping_sub(older.start)
-        {
+        if self.sent(answer, next_header) && stride == newer.start.wrapping_sub(older.start) {
             run_ahead(span, stride);
         }
     }
 
     /// Bytes have been put in place with no notice. If they follow the last of their kind, a burst
-    /// is filling a ring, and the lines to claim start past the one that the peer polls.
+    /// is filling a ring, and the lines to claim start past the one that the peer polls. A put of
+    /// nothing shows where the next will go.
     #[inline(always)]
     pub fn placed_silently(&mut self, Span { start, len }: Span) {
+        if len == 0 {
+            return prefetch::for_writing(start, self.record_len);
+        }
         let (is_long, end) = (len > RECORD, start + len);
+        self.record_len = if len <= SHORT_ANSWER { len } else { 0 };
+        if is_long && start.wrapping_sub(std::mem::replace(&mut self.ring_end, end)) < RING_GAP {
+            self.runway.extend(len + LINE, RingPlace { start: 0, mask: usize::MAX, offset: end });
+        }
         let last_end = std::mem::replace(&mut self.silent_ends[usize::from(is_long)], end);
         if start.wrapping_sub(last_end) < RING_GAP {
             let ahead = if is_long { RECORD } else { (2 * len).max(4 * LINE) };
@@ -93,8 +120,8 @@ impl Forecast {
         in_burst
     }
 
-    /// A request has come. In a conversation this side speaks next, and a long answer cannot be
-    /// claimed too soon.
+    /// A request has come from a near peer. In a conversation this side speaks next, and a long
+    /// answer cannot be claimed too soon.
     #[inline(always)]
     pub fn request_seen(&mut self) {
         if self.answer.len > SHORT_ANSWER {

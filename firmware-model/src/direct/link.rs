@@ -3,23 +3,27 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 use std::time::{Duration, Instant};
 
 use toroid_card::packet::PacketControl;
 use toroid_card::registers::Vector;
 use toroid_card::{BufferKey, BufferKind, Class, Packet, PacketKind, Port, Status};
 
-use super::Layout;
 use super::channel::{Receiver, Sender};
-use super::directory::{Directory, Seal, file_parts};
+use super::directory::{Directory, Seal};
 use super::forecast::{Forecast, Span};
 use super::imports::Imports;
+use super::lookout::Lookout;
+use super::{Layout, attach};
 use crate::process::{FileAddress, Panel, SharedMemory, Signals, passport_at};
-use crate::{Link, LinkCounters, Remote, prefetch};
+use crate::{Backing, Home, Link, LinkCounters, Remote, prefetch};
 
 /// A peer that has taken no packet for this long is not polling, and its service thread is woken.
 const PATIENCE: Duration = Duration::from_micros(100);
+
+/// Packets from one measurement of the distance to the next.
+const SURVEY_PERIOD: u64 = 512;
 
 /// One end of a link: a panel, and its owner's index among the peers.
 pub(super) struct End {
@@ -36,10 +40,13 @@ struct Far {
     /// The buffer last entered.
     latest: Option<(BufferKey, Seal, Remote)>,
     /// The peer's memfds that have been visited.
-    files: Vec<(u64, SharedMemory)>,
+    files: Vec<(FileAddress, SharedMemory)>,
     imports: Imports,
     /// Where the buffer last entered starts, if it is on a peer device.
     on_peer: Option<NonNull<u8>>,
+    /// Where it starts in the peer's process, if the kernel may read it there.
+    in_process: Option<usize>,
+    attach_is_denied: bool,
     panel: Arc<Panel>,
 }
 
@@ -49,6 +56,9 @@ pub struct DirectLink {
     /// What a peer sent before it died is still delivered, so the near half stands alone.
     far: Result<Far, Status>,
     forecast: Forecast,
+    lookout: Lookout,
+    /// Ranks outnumber cores, so no time is idle and no line stays in a cache for long.
+    is_crowded: bool,
     counters: NonNull<LinkCounters>,
     peer_occupancy: NonNull<AtomicU64>,
     /// The packets that had moved when the engine began to wait, and since when; `None` once the
@@ -67,6 +77,7 @@ impl DirectLink {
         peer: u32,
         far: Result<Arc<Panel>, Status>,
         port: Option<Port>,
+        is_crowded: bool,
     ) -> DirectLink {
         // SAFETY: the link keeps both panels, and an engine opens one link to each peer.
         let (receivers, far) = unsafe {
@@ -80,6 +91,8 @@ impl DirectLink {
                 files: Vec::new(),
                 imports: Imports::default(),
                 on_peer: None,
+                in_process: None,
+                attach_is_denied: false,
                 panel,
             });
             (receivers, far)
@@ -87,7 +100,9 @@ impl DirectLink {
         DirectLink {
             receivers,
             far,
-            forecast: Forecast::default(),
+            forecast: Forecast::new(is_crowded),
+            lookout: Lookout::default(),
+            is_crowded,
             counters: near.panel.header().link(port).into(),
             peer_occupancy: layout.occupancy(&near.panel, peer),
             stall: (0, None),
@@ -117,37 +132,46 @@ impl Far {
 
     #[inline(never)]
     fn look_up(&mut self, key: BufferKey) -> Remote {
-        (self.latest, self.on_peer) = (None, None);
-        let Some(mut found) = self.directory.visit(key) else {
+        (self.latest, self.on_peer, self.in_process) = (None, None, None);
+        let Some(found) = self.directory.visit(key) else {
             // A peer that is leaving answers for itself: any range is let through to it.
             return match self.panel.header().leaving.load(Acquire) {
                 0 => Remote { kind: BufferKind::Invalid, len: 0, start: None },
                 _ => Remote { kind: BufferKind::ReadWrite, len: u64::MAX, start: None },
             };
         };
-        if let Some((file, address)) = found.shared.take_if(|_| found.on_peer)
-            && let Some((passport, offset)) = self.file(file).map(|all| passport_at(all, address))
-        {
-            let start = self.imports.reach(passport, found.seal);
-            self.on_peer = start.map(|start| start.map_addr(|at| at.saturating_add(offset)));
+        let mut remote = Remote { kind: found.kind, len: found.len, start: None };
+        match found.backing {
+            Some(at @ Backing { home: Home::File, offset, .. }) => {
+                remote.start =
+                    self.file(at).map(|file| file.at(offset as usize, found.len as usize));
+            }
+            Some(at @ Backing { home: Home::Peer, offset, .. }) => {
+                if let Some((passport, offset)) = self.file(at).map(|all| passport_at(all, offset))
+                {
+                    let start = self.imports.reach(passport, found.seal);
+                    self.on_peer =
+                        start.map(|start| start.map_addr(|at| at.saturating_add(offset)));
+                }
+            }
+            Some(Backing { home: Home::Process, offset, .. }) => {
+                self.in_process = (!self.attach_is_denied).then_some(offset as usize);
+            }
+            None => {}
         }
-        let place = |(file, offset)| Some(self.file(file)?.at(offset as usize, found.len as usize));
-        let remote =
-            Remote { kind: found.kind, len: found.len, start: found.shared.and_then(place) };
         self.latest = Some((key, found.seal, remote));
         remote
     }
 
     /// A memfd that cannot be mapped is no failure: the bytes go through the channel instead.
-    fn file(&mut self, word: u64) -> Option<&SharedMemory> {
-        if let Some(index) = self.files.iter().position(|(known, _)| *known == word) {
+    fn file(&mut self, Backing { fd, inode, .. }: Backing) -> Option<&SharedMemory> {
+        let address = FileAddress { fd, inode, ..self.panel.address() };
+        if let Some(index) = self.files.iter().position(|(known, _)| *known == address) {
             return Some(&self.files[index].1);
         }
-        let (fd, inode) = file_parts(word);
         // The peer has closed whichever file had this descriptor before.
-        self.files.retain(|(known, _)| file_parts(*known).0 != fd);
-        let address = FileAddress { fd, inode, ..self.panel.address() };
-        self.files.push((word, SharedMemory::open(address).ok()?));
+        self.files.retain(|(known, _)| known.fd != fd);
+        self.files.push((address, SharedMemory::open(address).ok()?));
         self.files.last().map(|(_, memory)| memory)
     }
 }
@@ -163,7 +187,11 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn reserve(&mut self, class: Class, len: usize) -> Option<NonNull<u8>> {
-        self.far.as_mut().ok()?.senders[class as usize].reserve(len)
+        let room = self.far.as_mut().ok()?.senders[class as usize].reserve(len);
+        if room.is_none() {
+            self.forecast.runway.cancel();
+        }
+        room
     }
 
     #[inline(always)]
@@ -171,7 +199,11 @@ impl Link for DirectLink {
         let Ok(far) = &mut self.far else { return };
         let (sender, len) = (&mut far.senders[class as usize], packet.payload_len());
         sender.send(packet);
+        if len > 0 {
+            self.forecast.runway.extend(len, sender.payload_place());
+        }
         if class == Class::Request {
+            self.lookout.spoke();
             let next_header = sender.next_header();
             // Cheaper than decoding the kind.
             let is_notice = packet.control == packet.control.with_kind(PacketKind::Written);
@@ -200,8 +232,16 @@ impl Link for DirectLink {
     #[inline(always)]
     fn next_request(&mut self) -> Option<PacketControl> {
         self.forecast.polled();
-        let control = self.receivers[Class::Request as usize].first_word()?;
-        self.forecast.request_seen();
+        let requests = &self.receivers[Class::Request as usize];
+        let Some(control) = requests.first_word() else {
+            self.lookout.idle();
+            self.forecast.runway.idle();
+            return None;
+        };
+        self.lookout.request_seen(requests);
+        if !self.lookout.distance.is_far() {
+            self.forecast.request_seen();
+        }
         if PacketControl::from(control).answer()
             && let Ok(far) = &self.far
         {
@@ -223,19 +263,37 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn consume(&mut self, class: Class, payload_len: usize) {
-        // After a reply, too, this side is likely to speak next.
-        self.forecast.request_served();
-        if self.receivers[class as usize].consume(payload_len)
+        let receiver = &mut self.receivers[class as usize];
+        if receiver.consume(payload_len)
             && let Ok(far) = &self.far
         {
             far.signals().raise_armed();
+            if class == Class::Request && payload_len > 0 {
+                let start = receiver.next_payload(payload_len);
+                self.lookout.expect(Span { start, len: payload_len });
+            }
+            if receiver.taken().is_multiple_of(SURVEY_PERIOD) && !self.is_crowded {
+                self.lookout.distance.sample(|| far.panel.header().counters.doorbells.get());
+            }
         }
+        // After a reply, too, this side is likely to speak next.
+        self.forecast.request_served();
+    }
+
+    #[inline(always)]
+    fn placed_here(&mut self, bytes: NonNull<[u8]>) {
+        self.lookout.placed(Span { start: bytes.addr().get(), len: bytes.len() });
     }
 
     /// Its lines then come beside the header's, and not after it.
     #[inline(always)]
     fn expect_payload(&self, len: usize) {
         prefetch::for_reading(self.receivers[Class::Request as usize].next_payload(len), len);
+    }
+
+    #[inline(always)]
+    fn rest(&self) {
+        self.lookout.distance.rest();
     }
 
     fn failure(&self) -> Option<Status> {
@@ -292,6 +350,24 @@ impl Link for DirectLink {
     #[inline(always)]
     fn entered_on_peer(&self) -> Option<NonNull<u8>> {
         self.far.as_ref().ok()?.on_peer
+    }
+
+    #[inline(always)]
+    fn can_read_entered(&self, len: u64) -> bool {
+        len >= attach::SHORTEST && self.far.as_ref().is_ok_and(|far| far.in_process.is_some())
+    }
+
+    unsafe fn read_entered(&mut self, offset: u64, to: NonNull<[u8]>) -> bool {
+        let Ok(far) = &mut self.far else { return false };
+        fence(SeqCst);
+        let is_listed = far.latest.is_some_and(|(_, seal, _)| seal.is_intact());
+        let Some(start) = far.in_process.filter(|_| is_listed) else { return false };
+        // SAFETY: passed on from the caller.
+        let outcome = unsafe { attach::read(far.panel.address(), start + offset as usize, to) };
+        if outcome.is_err() {
+            (far.attach_is_denied, far.in_process) = (true, None);
+        }
+        outcome == Ok(true)
     }
 
     fn tidy(&mut self) -> bool {

@@ -4,12 +4,15 @@
 //! engine copies straight into it; otherwise the bytes go through a ring in the target's panel,
 //! and its own engine copies them out while more are on their way.
 
+mod attach;
 mod channel;
 mod directory;
 mod forecast;
 mod imports;
 mod layout;
 mod link;
+mod lookout;
+mod runway;
 mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -35,6 +38,7 @@ struct CardState {
     contexts: Vec<Option<Arc<Panel>>>,
     /// What contexts that are gone have sent.
     past: [LinkCounters; 6],
+    is_crowded: bool,
 }
 
 impl Card {
@@ -57,8 +61,14 @@ impl DirectBus {
             registers: CardRegisters::new(MODEL_CONTEXTS),
             contexts: vec![None; MODEL_CONTEXTS.into()],
             past: Default::default(),
+            is_crowded: false,
         };
         DirectBus { card: Arc::new(Card(Mutex::new(state))), layout: Layout::new(peers) }
+    }
+
+    /// Says how many ranks share each core. Links and buffers that are made later act on it.
+    pub fn set_crowding(&self, ranks_per_core: u32) {
+        self.card.lock().is_crowded = ranks_per_core > 1;
     }
 }
 

@@ -4,16 +4,17 @@ use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
 
 use toroid_card::host::PeerEntry;
 use toroid_card::{BufferKey, BufferKind, BusError, ContextId, Node, Port, Status, Torus};
 
 use super::directory::Directory;
 use super::link::{DirectLink, End};
-use super::{Card, Layout};
+use super::{Card, Layout, attach};
 use crate::process::{FileAddress, Panel, PanelHeader, Signals};
-use crate::{Backing, Identity, Wire};
+use crate::{Backing, Home, Identity, Wire};
 
 /// Reaches peers by mapping their panels.
 pub struct DirectWire {
@@ -130,7 +131,14 @@ impl Wire for DirectWire {
             _ => Status::Exhausted,
         });
         let near = End { panel: self.panel.clone(), index: self.own_index };
-        DirectLink::new(self.layout, near, peer, far, self.port_to(address))
+        DirectLink::new(
+            self.layout,
+            near,
+            peer,
+            far,
+            self.port_to(address),
+            self.card.lock().is_crowded,
+        )
     }
 
     #[inline(always)]
@@ -141,6 +149,8 @@ impl Wire for DirectWire {
     }
 
     fn publish(&mut self, key: BufferKey, kind: BufferKind, len: u64, at: Option<Backing>) {
+        let is_worth_reading = || len >= attach::SHORTEST && self.card.lock().is_crowded;
+        let at = at.filter(|at| at.home != Home::Process || is_worth_reading());
         self.directory.publish(key, kind, len, at);
     }
 
@@ -149,11 +159,13 @@ impl Wire for DirectWire {
     }
 
     fn withdraw(&mut self, key: BufferKey) -> bool {
-        let visited = self.directory.withdraw(key);
-        if visited {
-            Signals::fence_peers();
+        match self.directory.withdraw(key) {
+            None => return false,
+            // Its readers make a system call anyway, and fence for themselves.
+            Some(Home::Process) => fence(SeqCst),
+            Some(Home::File | Home::Peer) => Signals::fence_peers(),
         }
-        visited
+        true
     }
 }
 

@@ -7,7 +7,7 @@ use toroid_card::{BufferKind, Descriptor, Iova, Opcode, Status};
 use super::buffers::Buffer;
 use super::report::Retired;
 use super::running::{Breakdown, Running};
-use crate::{Host, Link, Wire};
+use crate::{Home, Host, Link, Wire};
 
 struct Pending {
     descriptor: Descriptor,
@@ -49,7 +49,8 @@ impl<H: Host, W: Wire> Running<H, W> {
                 self.shared.buffers.revoke(descriptor.key);
                 wire.recall_replies();
                 pending.contested = wire.withdraw(descriptor.key);
-                let is_on_peer = |address| host.backing(address).is_some_and(|at| at.on_peer);
+                let is_on_peer =
+                    |address| host.backing(address).is_some_and(|at| at.home == Home::Peer);
                 if pending.contested && address.is_some_and(is_on_peer) {
                     self.answer_callers(host, wire);
                     self.lanes.iter_mut().for_each(|lane| lane.link.ask_to_tidy());

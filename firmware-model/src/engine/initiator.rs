@@ -3,112 +3,25 @@
 mod atomic;
 mod in_place;
 mod on_peer;
+mod outgoing;
 mod parts;
 mod pieces;
 mod replies;
 
-use std::collections::VecDeque;
-
 use toroid_card::descriptor::Part;
-use toroid_card::host::{ORIGIN, PEER_WINDOW, is_pollable};
+use toroid_card::host::{PEER_WINDOW, is_pollable};
 use toroid_card::packet::PacketControl;
-use toroid_card::ring::reached;
 use toroid_card::{Access, Class, Descriptor, Opcode, Packet, PacketKind, Status, inline};
 
-use super::fifo::Fifo;
+use self::outgoing::Flight;
+pub(super) use self::outgoing::Outgoing;
 use super::lane::{Lane, NoRoom};
-use super::report::{Retired, Summary};
 use super::running::{Breakdown, Shared};
 use crate::{Fault, Host, Link};
-
-/// A small put reaches a waiting peer soonest inside its packet, but the next copy in place must
-/// then wait for an answer. So small puts go by packet only after this many in a row.
-const SMALL_PUT_STREAK: u32 = 8;
 
 /// How many times to look for an answer that a copy in place needs, before leaving the copy for
 /// later. It is about the time that a polling peer takes to give one.
 const ANSWER_LOOKS: usize = 64;
-
-/// A descriptor that needs no more sending.
-#[derive(Clone, Copy)]
-struct Flight {
-    summary: Summary,
-    /// It retires once this many requests are answered.
-    number: u64,
-    /// It is itself request `number`.
-    numbered: bool,
-    status: Status,
-}
-
-pub(super) struct Outgoing<H: Host> {
-    /// Descriptors that are not wholly sent.
-    waiting: VecDeque<Descriptor>,
-    /// How much of the first of those is.
-    position: u64,
-    /// Why the target has refused it.
-    refusal: Option<Status>,
-    /// `Read` packets for gets that have landed, until the link has room between transfers.
-    receipts: VecDeque<Packet>,
-    flying: Fifo<Flight>,
-    /// Counts of numbered requests: sent, covered by a demand for an answer, and answered.
-    pub sent: u64,
-    asked: u64,
-    pub answered: u64,
-    small_put_streak: u32,
-    lists: pieces::Lists,
-    retired: Retired<H>,
-}
-
-impl<H: Host> Outgoing<H> {
-    pub fn new(retired: Retired<H>) -> Self {
-        Outgoing {
-            waiting: VecDeque::new(),
-            position: 0,
-            refusal: None,
-            receipts: VecDeque::new(),
-            flying: Fifo::new(),
-            sent: ORIGIN,
-            asked: ORIGIN,
-            answered: ORIGIN,
-            small_put_streak: 0,
-            lists: Default::default(),
-            retired,
-        }
-    }
-
-    pub fn is_transmitting(&self) -> bool {
-        !self.waiting.is_empty()
-    }
-
-    pub fn is_congested(&self) -> bool {
-        self.is_transmitting() || self.next_to_retire().is_some() || !self.receipts.is_empty()
-    }
-
-    #[inline(always)]
-    pub fn awaits_answers(&self) -> bool {
-        self.answered != self.sent
-    }
-
-    fn next_to_retire(&self) -> Option<&Flight> {
-        self.flying.first().filter(|flight| reached(self.answered, flight.number))
-    }
-
-    /// Whether the next numbered request should demand an answer.
-    #[inline(always)]
-    fn wants_answer(&self, descriptor: &Descriptor) -> bool {
-        descriptor.control.signal() || self.sent.wrapping_sub(self.asked) >= PEER_WINDOW / 4 - 1
-    }
-
-    #[inline(always)]
-    fn launched(&mut self, descriptor: &Descriptor, asked: bool) {
-        self.sent = self.sent.wrapping_add(1);
-        if asked {
-            self.asked = self.sent;
-        }
-        let (summary, number) = (descriptor.into(), self.sent);
-        self.flying.push(Flight { summary, number, numbered: true, status: Status::Ok });
-    }
-}
 
 /// What came of trying to copy a transfer in place.
 enum Shortcut {
@@ -129,6 +42,7 @@ impl<H: Host, L: Link> Lane<H, L> {
                 || is_put() && self.transmit_put(host, shared, d))
     }
 
+    #[inline(never)]
     pub fn submit(
         &mut self,
         host: &H,
@@ -163,18 +77,15 @@ impl<H: Host, L: Link> Lane<H, L> {
         if !d.control.inline() {
             return match self.outgoing.position {
                 0 => {
-                    self.outgoing.small_put_streak = 0;
+                    self.outgoing.packet_streak = 0;
                     self.place_or_send(host, shared, d)
                 }
                 _ => self.send_fragments(host, shared, d, PacketKind::Put),
             };
         }
-        let outgoing = &mut self.outgoing;
-        if outgoing.small_put_streak == SMALL_PUT_STREAK || outgoing.awaits_answers() {
+        if self.outgoing.prefers_packet(d) {
             return self.send_inline(d, PacketKind::Put);
         }
-        let awaited = d.control.notify() && !d.control.signal();
-        outgoing.small_put_streak = if awaited { outgoing.small_put_streak + 1 } else { 0 };
         self.place_or_send(host, shared, d)
     }
 
@@ -189,11 +100,12 @@ impl<H: Host, L: Link> Lane<H, L> {
     }
 
     /// Sends as much of a descriptor as there is room for. Returns whether that was all of it.
+    #[inline(always)]
     fn transmit(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
         let status = match d.control.opcode() {
             _ if let Some(status) = self.broken => status,
             _ if d.control.part() == Part::End => return self.transmit_end(d),
-            Opcode::Put => return self.transmit_put(host, shared, d),
+            Opcode::Put => return self.transmit_any_put(host, shared, d),
             Opcode::Send => return self.send_bytes(host, shared, d, PacketKind::Send),
             Opcode::PutPieces | Opcode::GetPieces => return self.transmit_pieces(host, shared, d),
             Opcode::Atomic => return self.transmit_atomic(host, shared, d),
@@ -201,24 +113,34 @@ impl<H: Host, L: Link> Lane<H, L> {
                 Status::Ok
             }
             Opcode::Message => return false,
-            Opcode::Get if d.control.inline() => Status::Unsupported,
-            Opcode::Get if host.check(d.address(), d.length(), Access::Write).is_err() => {
-                Status::Fault
-            }
-            Opcode::Get => match self.shortcut(host, shared, d, Access::Read) {
-                Shortcut::Ended(status) => status,
-                Shortcut::Later => return false,
-                Shortcut::Closed => {
-                    let sent = self.try_send(Class::Request, request(d, PacketKind::Get));
-                    if sent {
-                        self.outgoing.launched(d, true);
-                    }
-                    return sent;
-                }
-            },
+            Opcode::Get => return self.transmit_get(host, shared, d),
             _ => Status::Unsupported,
         };
         self.finish(host, shared, d, status);
+        true
+    }
+
+    #[inline(never)]
+    fn transmit_any_put(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
+        self.transmit_put(host, shared, d)
+    }
+
+    #[inline(never)]
+    fn transmit_get(&mut self, host: &H, shared: &mut Shared<H>, d: &Descriptor) -> bool {
+        let outcome = if d.control.inline() {
+            Shortcut::Ended(Status::Unsupported)
+        } else if host.check(d.address(), d.length(), Access::Write).is_err() {
+            Shortcut::Ended(Status::Fault)
+        } else {
+            self.shortcut(host, shared, d, Access::Read)
+        };
+        match outcome {
+            Shortcut::Ended(status) => self.finish(host, shared, d, status),
+            Shortcut::Closed if self.try_send(Class::Request, request(d, PacketKind::Get)) => {
+                self.outgoing.launched(d, true);
+            }
+            Shortcut::Closed | Shortcut::Later => return false,
+        }
         true
     }
 
@@ -290,9 +212,6 @@ impl<H: Host, L: Link> Lane<H, L> {
             return false;
         }
         self.outgoing.launched(d, asked);
-        if d.control.signal() {
-            self.outgoing.small_put_streak = 0;
-        }
         true
     }
 
@@ -389,7 +308,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             && self.try_send(Class::Request, sync)
         {
             self.outgoing.asked = self.outgoing.sent;
-            self.outgoing.small_put_streak = 0;
+            self.outgoing.packet_streak = 0;
         }
     }
 }

@@ -118,7 +118,7 @@ impl<H: Host, W: Wire> Engine<H, W> {
     #[inline(never)]
     fn doorbell(&mut self) {
         let Some(running) = &mut self.running else { return };
-        if !running.fetch_put(&self.host, &mut self.wire) {
+        if !running.fetch_one(&self.host, &mut self.wire) {
             self.fetch();
         }
         self.host.counters().doorbells.add(1);

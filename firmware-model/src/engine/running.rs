@@ -100,9 +100,10 @@ impl<H: Host, W: Wire> Running<H, W> {
         }
     }
 
-    /// A lone put that goes at once is by far the commonest case, and is kept apart from the rest.
+    /// A lone transfer is by far the commonest case, above all a put that goes at once. Returns
+    /// whether it was that; if not, [`fetch`](Self::fetch) must follow.
     #[inline(always)]
-    pub fn fetch_put(&mut self, host: &H, wire: &mut W) -> bool {
+    pub fn fetch_one(&mut self, host: &H, wire: &mut W) -> bool {
         if !self.descriptors.is_ready() {
             return false;
         }
@@ -114,7 +115,10 @@ impl<H: Host, W: Wire> Running<H, W> {
         else {
             return false;
         };
-        if !lane.try_put(host, &mut self.shared, descriptor) {
+        if !lane.try_put(host, &mut self.shared, descriptor)
+            && (descriptor.control.opcode().is_command()
+                || lane.submit(host, &mut self.shared, descriptor).is_err())
+        {
             return false;
         }
         count(host, descriptor);
@@ -155,6 +159,8 @@ impl<H: Host, W: Wire> Running<H, W> {
         }
         if progressed {
             wire.after_sending();
+        } else if let [lane] = &self.lanes[..] {
+            lane.link.rest();
         }
         progressed
     }

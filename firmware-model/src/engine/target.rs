@@ -3,6 +3,7 @@
 mod atomic;
 mod parts;
 mod pieces;
+mod sends;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
@@ -97,8 +98,11 @@ impl<H: Host, L: Link> Lane<H, L> {
         let packet = Packet { control, ..packet };
         match control.kind() {
             PacketKind::Written => {
-                if let Some(buffer) = shared.buffers.get(packet.key) {
-                    host.prefetch(buffer.address.offset(packet.offset), packet.total());
+                if let Some(buffer) = shared.buffers.get(packet.key)
+                    && let start = buffer.address.offset(packet.offset)
+                    && let Some(bytes) = host.lend(start, packet.total() as usize)
+                {
+                    self.link.placed_here(bytes);
                 }
                 self.announce(host, shared, EventKind::Written, &packet);
             }
@@ -107,6 +111,10 @@ impl<H: Host, L: Link> Lane<H, L> {
                 if outcome.is_ok() && control.last() && control.notify() {
                     self.announce(host, shared, EventKind::Written, &packet);
                 }
+                self.conclude(host, shared, control, outcome);
+            }
+            PacketKind::Send => {
+                let outcome = self.take_send(host, shared, &packet, payload);
                 self.conclude(host, shared, control, outcome);
             }
             _ => self.serve_other(host, shared, packet, payload),
@@ -157,10 +165,6 @@ impl<H: Host, L: Link> Lane<H, L> {
                 let number = self.incoming.received;
                 self.reply(host, shared, Reply::Data { get: packet, number, position: 0 });
             }
-            PacketKind::Send => {
-                let outcome = self.take_send(host, shared, &packet, payload);
-                self.conclude(host, shared, packet.control, outcome);
-            }
             PacketKind::Combine => self.serve_combine(host, shared, &packet, payload),
             PacketKind::Pieces => self.serve_pieces(host, shared, &packet, payload),
             PacketKind::End => self.serve_end(host, shared, &packet),
@@ -199,82 +203,6 @@ impl<H: Host, L: Link> Lane<H, L> {
             Err(status) if !told => self.answer(host, shared, number, status),
             _ => {}
         }
-    }
-
-    fn take_send(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        packet: &Packet,
-        payload: NonNull<u8>,
-    ) -> Result<(), Status> {
-        if self.incoming.lent == Some(packet.key) {
-            return self.take_part_of_send(host, shared, packet, payload);
-        }
-        let key = match self.incoming.filling.take() {
-            Some(key) => key,
-            None => self.admit(packet).and_then(|()| self.claim_buffer(shared, packet))?,
-        };
-        let buffer = *shared.buffers.get(key).ok_or_else(|| shared.buffers.missing())?;
-        if buffer.paged {
-            return Err(self.lend_buffer(host, shared, key));
-        }
-        let length = packet.total().min(buffer.len);
-        let stored = self
-            .admit(packet)
-            .and_then(|()| store_payload(host, buffer.address, length, packet, payload));
-        if stored.is_ok() && !packet.control.last() {
-            self.incoming.filling = Some(key);
-            self.congested = true;
-            return Ok(());
-        }
-        self.finish_send(host, shared, (key, buffer.len), packet, stored)
-    }
-
-    fn finish_send(
-        &mut self,
-        host: &H,
-        shared: &mut Shared<H>,
-        (key, room): (BufferKey, u64),
-        packet: &Packet,
-        stored: Result<(), Status>,
-    ) -> Result<(), Status> {
-        let length = packet.total().min(room);
-        let outcome =
-            stored.and(if length < packet.total() { Err(Status::Truncated) } else { Ok(()) });
-        let status = outcome.err().unwrap_or(Status::Ok);
-        let control = EventControl::new().with_status(status).with_notify(packet.control.notify());
-        let event = Event { control, key, tag: packet.tag, length, ..Event::default() };
-        self.use_up_buffer(host, shared, event);
-        outcome
-    }
-
-    fn claim_buffer(
-        &mut self,
-        shared: &mut Shared<H>,
-        packet: &Packet,
-    ) -> Result<BufferKey, Status> {
-        if self.incoming.refusing_sends && !packet.control.resume() {
-            return Err(Status::NoBuffer);
-        }
-        let key = shared.buffers.next_receive();
-        self.incoming.refusing_sends = key.is_none();
-        key.ok_or_else(|| {
-            shared.buffers.waiters.push_back(self.peer);
-            Status::NoBuffer
-        })
-    }
-
-    fn use_up_buffer(&mut self, host: &H, shared: &mut Shared<H>, mut event: Event) {
-        shared.buffers.remove(event.key);
-        event.control = event.control.with_kind(EventKind::Received).with_peer(self.peer);
-        shared.events.raise(host, event);
-    }
-
-    /// Tells a peer whose send found no buffer that there is one now.
-    pub fn announce_buffer(&mut self, host: &H, shared: &mut Shared<H>) {
-        let control = PacketControl::new().with_kind(PacketKind::Ready);
-        self.reply(host, shared, Reply::Bare(Packet { control, ..Packet::default() }));
     }
 
     #[inline(always)]

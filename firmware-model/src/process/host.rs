@@ -21,7 +21,7 @@ use toroid_card::{Access, BusError, Iova, Status, copy};
 
 use super::{Panel, PanelHeader};
 use crate::host::update_by_copy;
-use crate::{Backing, ContextCounters, Fault, Host, peer, prefetch};
+use crate::{Backing, ContextCounters, Fault, Home, Host, peer};
 
 const OFFSET_BITS: u32 = 42;
 const MAX_MAPS: usize = 1 << (64 - OFFSET_BITS);
@@ -156,11 +156,8 @@ unsafe fn copy_blocks(ends: [(*mut u8, usize); 2], block: usize, count: usize) {
     macro_rules! in_halves {
         ($half:literal) => {
             for (from, to) in blocks {
-                let halves =
-                    [0, block - $half].map(|at| (at, from.add(at).cast::<[u8; $half]>().read()));
-                halves
-                    .into_iter()
-                    .for_each(|(at, half)| to.add(at).cast::<[u8; $half]>().write(half));
+                from.copy_to(to, $half);
+                from.add(block - $half).copy_to(to.add(block - $half), $half);
             }
         };
     }
@@ -219,6 +216,7 @@ impl Host for ProcessHost {
         Ok(())
     }
 
+    #[inline(always)]
     fn lend(&self, start: Iova, len: usize) -> Option<NonNull<[u8]>> {
         let start = self.translate(start, len as u64, Access::Read).ok()?;
         Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
@@ -250,8 +248,7 @@ impl Host for ProcessHost {
         own: *mut u8,
         row: Row,
     ) -> Result<(), Fault> {
-        let span = (row.count - 1) * row.strides[0] + row.block;
-        let start = base.offset(row.starts[0]);
+        let (start, [span, _]) = (base.offset(row.starts[0]), row.spans());
         let on_host = self.translate(start, span, access);
         let mut ends = [
             (on_host.or_else(|_| self.on_peer(start, span))?, row.strides[0] as usize),
@@ -278,18 +275,16 @@ impl Host for ProcessHost {
         unsafe { update.apply(word) }
     }
 
-    #[inline(always)]
-    fn prefetch(&self, start: Iova, len: u64) {
-        if let Ok((map, offset)) = self.split(start) {
-            let len = (len as usize).min(prefetch::WORTHWHILE);
-            prefetch::for_reading(map.start.addr().wrapping_add(offset as usize), len);
-        }
-    }
-
     fn backing(&self, start: Iova) -> Option<Backing> {
         let (map, offset) = self.split(start).ok()?;
-        let in_file = map.file.map(|(fd, inode)| Backing { fd, inode, offset, on_peer: false });
-        in_file.or_else(|| self.peer_backing(start))
+        match map.file {
+            Some((fd, inode)) => Some(Backing { home: Home::File, fd, inode, offset }),
+            None if map.readable > 0 => {
+                let offset = map.start.expose_provenance() as u64 + offset;
+                Some(Backing { home: Home::Process, fd: -1, inode: 0, offset })
+            }
+            None => self.peer_backing(start),
+        }
     }
 
     fn arm(&self, vectors: u64) {

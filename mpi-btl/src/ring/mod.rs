@@ -31,6 +31,7 @@ const LINE: usize = 64;
 /// Records are made of these, so that the shortest is an inline put.
 const CELL: usize = INLINE_BYTES;
 const LABEL: usize = size_of::<u64>();
+/// The longest ring of cells. Every page of one is soon touched, so with more peers each is shorter.
 const CELL_RING: usize = 64 << 10;
 /// A message of up to this many bytes is all in its record.
 const SHORT: usize = 1024 + CELL - LABEL;
@@ -62,15 +63,20 @@ pub struct Message<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     pub max_message: usize,
+    cell_ring: usize,
     bulk_ring: usize,
 }
 
 impl Geometry {
-    pub fn new(max_message: usize, ranks: u32) -> Geometry {
+    /// Ranks that share cores share their caches too, and a long ring is never in one.
+    pub fn new(max_message: usize, ranks: u32, is_crowded: bool) -> Geometry {
         // Up to a quarter of a ring may be read and not yet credited, and a message must still fit.
         let least = (bulk_span(MAX_HEADER, max_message) * 4).div_ceil(3);
-        let share = BULK_BUDGET / (ranks as usize).next_power_of_two();
-        Geometry { max_message, bulk_ring: least.max(share.min(BULK_RING)).next_power_of_two() }
+        let ranks = (ranks as usize).next_power_of_two();
+        let cell_ring = (2 * CELL_RING / ranks).clamp(CELL_RING / 4, CELL_RING);
+        let share = if is_crowded { 0 } else { BULK_BUDGET / ranks };
+        let bulk_ring = least.max(share.min(BULK_RING)).next_power_of_two();
+        Geometry { max_message, cell_ring, bulk_ring }
     }
 
     fn bulk_bytes(self) -> usize {
@@ -143,8 +149,8 @@ impl Position {
     }
 
     #[inline(always)]
-    fn cell_offset(self) -> usize {
-        self.cells as usize % CELL_RING
+    fn cell_offset(self, geometry: Geometry) -> usize {
+        self.cells as usize & (geometry.cell_ring - 1)
     }
 
     #[inline(always)]

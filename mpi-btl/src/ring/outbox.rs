@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use toroid_rdma::{Buffer, BufferId, Endpoint, Operation, Options, Rank, Result};
 
 use super::{
-    BULK_AT, CELL, CELL_RING, CELLS_AT, Geometry, LABEL, LINE, Label, MAX_HEADER, Message,
-    Position, SHORT, SILENT, bulk_span, record_len, word,
+    BULK_AT, CELL, CELLS_AT, Geometry, LABEL, LINE, Label, MAX_HEADER, Message, Position, SHORT,
+    SILENT, bulk_span, record_len, word,
 };
 
 /// The length of the header on most of ob1's messages.
@@ -76,6 +76,14 @@ impl Outbox {
             start.add(header.len()).copy_from_nonoverlapping(body.as_ptr(), body.len());
         }
         self.publish(endpoint, label, 0).map(|()| true)
+    }
+
+    /// Shows the card where the next record will go, unless that would cost a packet.
+    #[inline(always)]
+    pub fn expect_record(&self, endpoint: &Endpoint) {
+        if self.is_near {
+            endpoint.expect_put(self.receiver, (self.area + self.record()) as u64);
+        }
     }
 
     /// The commonest message is put together in registers: reading it back from the mirror would
@@ -148,16 +156,17 @@ impl Outbox {
     /// Where the next record starts in the area.
     #[inline(always)]
     fn record(&self) -> usize {
-        CELLS_AT + self.written.cell_offset()
+        CELLS_AT + self.written.cell_offset(self.geometry)
     }
 
     /// The cell after a record must be free too: see [`advance`](Self::advance).
     #[inline(always)]
     fn has_room(&mut self, here: usize, bulk: usize) -> bool {
-        let (end, bulk_ring) = (self.written.after(here, bulk), self.geometry.bulk_ring);
+        let (end, Geometry { cell_ring, bulk_ring, .. }) =
+            (self.written.after(here, bulk), self.geometry);
         let fits = |credited| {
             let (cells, in_bulk) = end.since(credited);
-            cells + CELL <= CELL_RING && (bulk == 0 || in_bulk <= bulk_ring)
+            cells + CELL <= cell_ring && (bulk == 0 || in_bulk <= bulk_ring)
         };
         fits(self.credited) || {
             // SAFETY: an area starts with its credit.

@@ -2,10 +2,12 @@
 
 mod collectives;
 mod events;
+mod flush;
 mod foreign;
 mod lifecycle;
 mod paging;
 mod peer;
+mod raw;
 mod readiness;
 mod registry;
 mod sends;
@@ -172,6 +174,13 @@ impl Endpoint {
         unsafe { self.inner.transfer(Opcode::Put, local, target, offset, options) }
     }
 
+    /// A hint that a short put with no events will soon go to `offset` in `target`. It is such a
+    /// put of no bytes, unless that would have to wait or be traced.
+    #[inline]
+    pub fn expect_put(&self, target: BufferId, offset: u64) {
+        self.inner.hint_at_put(target, offset);
+    }
+
     /// Fills `destination` from `offset` in a registered buffer. It sees earlier puts to that rank.
     #[inline]
     #[track_caller]
@@ -251,6 +260,12 @@ impl Endpoint {
         self.wait_event_timeout(Duration::ZERO)
     }
 
+    /// Whether ranks outnumber the cores that this one may use.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.inner.crowded
+    }
+
     /// Whether [`poll_event`](Self::poll_event) would find nothing and offer the core, as it does where
     /// ranks outnumber cores. It is for a loop that has other work, or offers the core by itself.
     #[inline]
@@ -323,105 +338,6 @@ impl Endpoint {
     /// Reads such a register, which flushes earlier writes.
     pub fn read_scratch(&self, index: usize) -> u64 {
         self.inner.job.card.read_scratch(index)
-    }
-}
-
-/// The same calls on memory that the caller manages. A null pointer is fine with a length of 0.
-impl Endpoint {
-    /// [`register`](Self::register). Memory that is not mapped is refused.
-    ///
-    /// # Safety
-    /// The memory stays valid until it is unregistered, and is not referenced while a peer's
-    /// transfer touches it.
-    pub unsafe fn register_raw(
-        &self,
-        start: *mut u8,
-        len: usize,
-        permission: Permission,
-    ) -> Result<BufferId> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.inner.register(Local::raw(start, len), permission.into()) }
-    }
-
-    /// [`post_receive`](Self::post_receive).
-    ///
-    /// # Safety
-    /// The memory stays valid and unreferenced until its `Received` event, or until unregistered.
-    pub unsafe fn post_receive_raw(&self, start: *mut u8, len: usize) -> Result<BufferId> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.inner.register(Local::raw(start, len), BufferKind::Receive) }
-    }
-
-    /// [`put`](Self::put).
-    ///
-    /// # Safety
-    /// The memory stays readable and unchanged until the completion event, a flush, or the target's
-    /// event.
-    #[inline(always)]
-    #[track_caller]
-    pub unsafe fn put_raw(
-        &self,
-        start: *const u8,
-        len: usize,
-        target: BufferId,
-        offset: u64,
-        options: Options,
-    ) -> Result<()> {
-        let local = Local::raw(start, len);
-        // SAFETY: passed on from the caller.
-        unsafe { self.inner.transfer(Opcode::Put, local, target, offset, options) }
-    }
-
-    /// [`get`](Self::get).
-    ///
-    /// # Safety
-    /// The memory stays writable and unreferenced until the completion event, a flush, or the
-    /// target's event.
-    #[inline(always)]
-    #[track_caller]
-    pub unsafe fn get_raw(
-        &self,
-        start: *mut u8,
-        len: usize,
-        source: BufferId,
-        offset: u64,
-        options: Options,
-    ) -> Result<()> {
-        let local = Local::raw(start, len);
-        // SAFETY: passed on from the caller.
-        unsafe { self.inner.transfer(Opcode::Get, local, source, offset, options) }
-    }
-
-    /// [`send`](Self::send).
-    ///
-    /// # Safety
-    /// As for [`put_raw`](Self::put_raw).
-    #[inline]
-    #[track_caller]
-    pub unsafe fn send_raw(
-        &self,
-        start: *const u8,
-        len: usize,
-        rank: Rank,
-        options: Options,
-    ) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.inner.send(Local::raw(start, len), rank, options) }
-    }
-
-    /// [`allgather_into`](Self::allgather_into). `mine` may lie inside `all`.
-    ///
-    /// # Safety
-    /// `mine` is readable for `len_each` bytes, and `all` writable for that many for each rank.
-    #[track_caller]
-    pub unsafe fn allgather_raw(
-        &self,
-        mine: *const u8,
-        all: *mut u8,
-        len_each: usize,
-    ) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe { self.world.allgather_raw(mine, all, len_each) }
     }
 }
 

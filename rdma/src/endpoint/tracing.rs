@@ -129,7 +129,7 @@ impl Inner {
             #[inline(always)]
             || unsafe {
                 let state = &mut *self.state.lock();
-                match state.try_transfer(opcode, local, buffer, offset, options) {
+                match state.transfer_quickly(opcode, local, (buffer, offset), options) {
                     true => Ok(()),
                     false => state.transfer(opcode, local, buffer, offset, options),
                 }

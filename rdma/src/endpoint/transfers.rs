@@ -8,8 +8,7 @@ pub(super) mod batch;
 mod held;
 pub(super) mod parts;
 pub(super) mod pieces;
-
-use std::sync::Arc;
+mod quick;
 
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::host::INLINE_BYTES;
@@ -17,15 +16,13 @@ use toroid_card::{Access, BufferKey, Descriptor, Opcode, inline};
 use toroid_driver::Context;
 
 use self::held::{Attempt, attempt};
-use super::lifecycle::Inner;
 use super::peer::{Held, Peer};
 use super::state::{MAX_OUTSTANDING, State};
 use crate::error::error;
 use crate::event::dead_rank;
 use crate::fabric::AnyContext;
 use crate::firehose::is_paged;
-use crate::foreign;
-use crate::memory::{Hold, Local, Maps, OwnMap, Owner};
+use crate::memory::{Hold, Local, Maps, OwnMap};
 use crate::{BufferId, Options, Rank, Result};
 
 /// Transfers from one poll to the next. Their completions must fit the event ring.
@@ -124,121 +121,7 @@ fn release_retired(context: &mut Context<AnyContext>, peer: &mut Peer) {
     }
 }
 
-impl Inner {
-    /// # Safety
-    /// As for [`State::transfer`].
-    #[inline(always)]
-    #[track_caller]
-    pub unsafe fn transfer(
-        &self,
-        opcode: Opcode,
-        local: Local<'_>,
-        buffer: BufferId,
-        offset: u64,
-        options: Options,
-    ) -> Result<()> {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if self.tracer.is_none()
-                && let Some(mut state) = self.state.lock_if_favoured()
-                && state.try_transfer(opcode, local, buffer, offset, options)
-            {
-                return Ok(());
-            }
-            // Loose words stay in registers; a structure would be built in memory before the above.
-            let Options { tag, local_event, remote_event } = options;
-            let [key, home] = buffer.to_bits();
-            self.transfer_with_care(
-                local.start,
-                local.len,
-                key,
-                home,
-                offset,
-                tag,
-                local.owner,
-                (local_event, remote_event),
-                opcode,
-            )
-        }
-    }
-
-    #[inline(never)]
-    #[allow(clippy::too_many_arguments)]
-    #[track_caller]
-    unsafe fn transfer_with_care(
-        &self,
-        start: *mut u8,
-        len: usize,
-        key: u64,
-        home: u64,
-        offset: u64,
-        tag: u64,
-        owner: Option<&Arc<Owner>>,
-        (local_event, remote_event): (bool, bool),
-        opcode: Opcode,
-    ) -> Result<()> {
-        let (local, buffer) = (Local { start, len, owner }, BufferId::from_bits([key, home]));
-        let options = Options { tag, local_event, remote_event };
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if let Some(tracer) = &self.tracer {
-                return self.transfer_traced(tracer, opcode, local, (buffer, offset), options);
-            }
-            self.state.lock().transfer(opcode, local, buffer, offset, options)
-        }
-    }
-}
-
 impl State {
-    /// Posts a put or a get that needs nothing but its descriptor: its peer has an allowance, and
-    /// its memory is inline or in the arena last used. Returns whether it was one.
-    ///
-    /// # Safety
-    /// As for [`transfer`](Self::transfer).
-    #[inline(always)]
-    pub unsafe fn try_transfer(
-        &mut self,
-        opcode: Opcode,
-        local: Local<'_>,
-        buffer: BufferId,
-        offset: u64,
-        options: Options,
-    ) -> bool {
-        let Some(peer) = self.peers.get(buffer.owner()) else { return false };
-        if peer.allowance == 0
-            || self.until_housekeeping == 0
-            || !self.context.can_post()
-            || buffer.job_key != self.job_key
-            || foreign::may_be_loaded()
-            || offset.checked_add(local.len as u64).is_none()
-        {
-            return false;
-        }
-        // SAFETY: passed on from the caller.
-        let mut descriptor =
-            unsafe { describe(opcode, local, (buffer.owner(), buffer.key, offset), options) };
-        let inline = descriptor.control.inline();
-        if !inline {
-            let Some(address) = self.maps.find_in_latest(local) else { return false };
-            descriptor.data[0] = address.0;
-        }
-        if is_paged(buffer.key) {
-            std::hint::cold_path();
-            if !peer.hoses.hit(buffer.key, offset, local.len as u64) {
-                return false;
-            }
-            self.maps.counts().hits += 1;
-        }
-        peer.allowance -= 1;
-        peer.credits -= u32::from(options.remote_event);
-        self.until_housekeeping -= 1;
-        self.context.post_now(&mut peer.queue, descriptor);
-        if !inline && local.owner.is_some() {
-            hold_until_retired(&mut self.context, peer, None, local);
-        }
-        true
-    }
-
     /// A put or a get.
     ///
     /// # Safety
@@ -314,10 +197,7 @@ impl State {
             peer.sends.next_was_posted(peer.queue.mark());
         } else {
             self.accept(descriptor, local)?;
-            let peer = self.peers.of(rank);
-            if !peer.has_unposted() && peer.loss().is_none() {
-                peer.allowance = peer.credits.min(self.context.room(&peer.queue) as u32);
-            }
+            self.renew_allowance(rank);
         }
         self.settle_sends(rank);
         Ok(())
@@ -380,13 +260,20 @@ impl State {
         if control.opcode() != Opcode::Send && !peer.has_unposted() {
             let (context, maps) = (&mut self.context, &mut self.maps);
             if let Attempt::Posted = attempt(context, maps, peer, descriptor, local) {
-                peer.allowance = peer.credits.min(context.room(&peer.queue) as u32);
+                self.renew_allowance(rank);
                 return Ok(());
             }
         }
         self.hold(descriptor, local);
         self.post_held_for(rank);
         Ok(())
+    }
+
+    fn renew_allowance(&mut self, rank: Rank) {
+        let peer = self.peers.of(rank);
+        if !peer.has_unposted() && peer.loss().is_none() {
+            peer.allowance = peer.credits.min(self.context.room(&peer.queue) as u32);
+        }
     }
 
     /// Puts a transfer at the end of its peer's queue.

@@ -9,8 +9,7 @@ use toroid_card::registers::Vector;
 use super::lifecycle::Inner;
 use super::state::State;
 use super::status::Waiting;
-use crate::error::error;
-use crate::{Event, Rank, Result};
+use crate::{Event, Result};
 
 /// Looks before the clock is first read and the core offered: some tens of microseconds.
 const SPINS: u32 = 2048;
@@ -135,7 +134,7 @@ impl Inner {
         }
         let awaited = match effort {
             Effort::Chase => "its transfers to finish",
-            _ => "the other ranks, in a collective or in finalize",
+            _ => "the other ranks, in a collective, a halo exchange or finalize",
         };
         self.wait_slowly(awaited, timeout, &mut |state| {
             state.warn_creditors();
@@ -207,91 +206,5 @@ impl Inner {
                 std::thread::yield_now();
             }
         }
-    }
-
-    /// Waits until the transfers so far, to one rank or to all, are complete.
-    pub fn settle(&self, only: Option<Rank>, timeout: Option<Duration>) -> Result<bool> {
-        Ok(self.settle_then(only, timeout, |_| ())?.is_some())
-    }
-
-    /// The same, and then calls `last` in the same hold of the lock.
-    #[inline(always)]
-    fn settle_then<T>(
-        &self,
-        only: Option<Rank>,
-        timeout: Option<Duration>,
-        last: impl Fn(&mut State) -> T,
-    ) -> Result<Option<T>> {
-        let (mut ticket, mut settled, mut mark) = (None, 0, None);
-        self.block_for(
-            Effort::Chase,
-            timeout,
-            #[inline(always)]
-            |state| {
-                let (ticket, peers) =
-                    *ticket.get_or_insert((state.next_ticket, state.peers.used.len()));
-                while settled < if only.is_some() { 1 } else { peers } {
-                    let rank = only.unwrap_or_else(|| state.peers.used[settled]);
-                    state.settle_sends(rank);
-                    let peer = state.peers.of(rank);
-                    if peer.holds_before(ticket)
-                        || !state
-                            .context
-                            .has_retired(&peer.queue, *mark.get_or_insert(peer.queue.mark()))
-                    {
-                        return None;
-                    }
-                    state.release_retired(rank);
-                    (settled, mark) = (settled + 1, None);
-                }
-                state.store_events();
-                Some(last(state))
-            },
-        )
-    }
-
-    pub fn flush(&self, only: Option<Rank>, timeout: Option<Duration>) -> Result<()> {
-        if self.state.lock().is_flushed(only) {
-            return Ok(());
-        }
-        let outcome = |state: &mut State| {
-            if state.may_have_failed { state.take_failure(only) } else { Ok(()) }
-        };
-        match (self.settle_then(only, timeout, outcome)?, only, timeout) {
-            (None, Some(rank), Some(timeout)) => Err(error!(
-                TimedOut,
-                "transfers to rank {rank} were not complete after {timeout:?}"
-            )),
-            (outcome, ..) => outcome.unwrap_or(Ok(())),
-        }
-    }
-}
-
-impl State {
-    /// Whether a flush has nothing to wait for, let go of or report.
-    #[inline(always)]
-    fn is_flushed(&self, only: Option<Rank>) -> bool {
-        let is_idle = |rank: &Rank| {
-            self.peers.find(*rank).is_none_or(|peer| {
-                peer.holds.is_empty() && self.context.has_retired(&peer.queue, peer.queue.mark())
-            })
-        };
-        self.held == 0
-            && only.as_ref().map_or_else(|| self.peers.used.iter().all(is_idle), is_idle)
-            && self.context.next_event_control().is_none()
-            && !self.may_have_failed
-    }
-
-    /// The first failure since the last flush of one rank, or of all.
-    #[cold]
-    fn take_failure(&mut self, only: Option<Rank>) -> Result<()> {
-        self.may_have_failed = only.is_some();
-        let first = match only {
-            Some(rank) => self.peers.of(rank).failure.take(),
-            None => (0..self.peers.used.len())
-                .filter_map(|index| self.peers.of(self.peers.used[index]).failure.take())
-                .min_by_key(|(order, _)| *order),
-        };
-        first.map_or(Ok(()), |(_, event)| event.ok().map(drop))
     }
 }

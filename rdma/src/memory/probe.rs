@@ -9,12 +9,19 @@ use super::mapping::Mapping;
 use crate::error::error;
 use crate::{Error, Result};
 
-/// Fails unless all of the range is mapped and allows `access`.
+/// No kernel has smaller pages.
+const PAGE: usize = 4096;
+
+/// Fails unless all of the range, which is not empty, is mapped and allows `access`.
 pub(crate) fn probe(start: *mut u8, len: usize, access: Access) -> Result<()> {
     let refusal =
         |cause: &str| error!(Invalid, "cannot register {len} bytes at {start:p}: {cause}");
     let unmapped = || refusal("not all are mapped");
     let end = start.addr().checked_add(len).ok_or_else(unmapped)?;
+    // Touching one page is quicker than looking its mapping up.
+    if start.addr() / PAGE == (end - 1) / PAGE && !traps(start, access) {
+        return Ok(());
+    }
     let mappings = Mapping::covering(start.addr()..end)
         .map_err(Error::during("look up the memory in /proc/self/maps"))?;
     mappings.last().filter(|last| end <= last.range.end).ok_or_else(unmapped)?;
@@ -32,9 +39,9 @@ pub(crate) fn probe(start: *mut u8, len: usize, access: Access) -> Result<()> {
     Ok(())
 }
 
-/// Whether the CPU would trap at a byte that is mapped.
+/// Whether the CPU would trap at a byte.
 fn traps(byte: *mut u8, access: Access) -> bool {
-    // SAFETY: the word is aligned and mapped, and only the kernel looks at it.
+    // SAFETY: the word is aligned, and only the kernel looks at it.
     let word = unsafe { AtomicU32::from_ptr(byte.map_addr(|address| address & !3).cast()) };
     // The kernel reads the word, or atomically adds 0 to it.
     let (flags, other) = (futex::Flags::PRIVATE, AtomicU32::new(0));

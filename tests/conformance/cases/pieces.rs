@@ -8,6 +8,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(pieces_of_any_shape_move_in_order_with_one_event),
         case!(a_strided_transfer_may_have_seven_dimensions).paths(Path::UNMIXED),
+        case!(rows_that_take_turns_with_plain_puts_land_in_order),
         case!(a_list_that_passes_the_end_changes_no_byte),
         case!(lists_that_wait_for_room_keep_their_memory_and_order).paths(Path::UNMIXED),
         case!(a_batch_rings_one_doorbell_and_keeps_its_order).paths(Path::UNMIXED),
@@ -88,6 +89,47 @@ fn a_strided_transfer_may_have_seven_dimensions(m: &Member) {
         |index: usize| (0..8).map(|bit| (index >> bit & 1) * 3usize.pow(bit)).sum::<usize>();
     assert!(places(&local).into_iter().eq((0..256).map(by_digits)));
     there_and_back(m, (&local, 3usize.pow(8)), (&remote, 4usize.pow(8)));
+}
+
+/// Enough of them that rows go with no lists, and runs of sparse ones in packets.
+fn rows_that_take_turns_with_plain_puts_land_in_order(m: &Member) {
+    const LEN: usize = 12_000;
+    let ((window, ids), bytes) = (m.windows(LEN), pattern(1, LEN));
+    let (source, copy, target) = (m.holding(&bytes), m.local(LEN), ids[m.next().index()]);
+    let (mut rng, mut expected) = (fastrand::Rng::with_seed(3), vec![0; LEN]);
+    let mut lengths = Vec::new();
+    for _ in 0..12 {
+        let (block, count) =
+            (rng.choice([1, 8, 24, 40]).unwrap(), rng.choice([1, 5, 100]).unwrap());
+        let [local, remote] =
+            [rng.u64(block..100), 96].map(|stride| [Piece::new(0, block).repeat(count, stride)]);
+        for _ in 0..12 {
+            let (from, to) = (rng.usize(..2000), rng.usize(..2000));
+            m.put_pieces((source.slice(from..), &local), (target, to as u64, &remote), REMOTE)
+                .unwrap();
+            for (here, there) in places(&local).into_iter().zip(places(&remote)) {
+                expected[to + there] = bytes[from + here];
+            }
+            lengths.push((to as u64, block * u64::from(count)));
+        }
+        m.put(source.slice(..3000), target, 500, SILENT).unwrap();
+        expected[500..3500].copy_from_slice(&bytes[..3000]);
+        m.get_pieces((&copy, &local), (target, 0, &remote), SILENT).unwrap();
+        m.flush().unwrap();
+        let mut pairs = places(&local).into_iter().zip(places(&remote));
+        assert!(pairs.all(|(here, there)| copy.load::<u8>(here) == expected[there]));
+    }
+    for length in lengths {
+        let event = m.expect(Written);
+        assert_eq!((event.offset, event.len), length);
+    }
+    let row = [Piece::new(0, 8).repeat(100, 96)];
+    for (memory, offset) in [(source.slice(..), 3000), (source.slice(..9000), 0)] {
+        let posted = m.put_pieces((memory, &row), (target, offset, &row), LOCAL);
+        assert_eq!(m.outcome(posted), Err(ErrorKind::Bounds));
+    }
+    m.meet();
+    assert_holds(&window, 0, &expected);
 }
 
 fn a_list_that_passes_the_end_changes_no_byte(m: &Member) {

@@ -11,6 +11,7 @@ use crate::{Host, Link};
 
 impl<H: Host, L: Link> Lane<H, L> {
     /// Returns whether it has been sent, or has ended.
+    #[inline(never)]
     pub(super) fn transmit_atomic(
         &mut self,
         host: &H,

@@ -16,9 +16,13 @@ impl<H: Host, L: Link> Lane<H, L> {
     pub(super) fn try_silent_put(&mut self, host: &H, d: &Descriptor) -> bool {
         const PUT: DescriptorControl = DescriptorControl::new().with_opcode(Opcode::Put);
         const FULL: DescriptorControl = PUT.with_inline(true).with_inline_len(INLINE_BYTES as u8);
+        const EMPTY: DescriptorControl = PUT.with_inline(true);
         match d.control.with_phase(false).with_peer(0) {
             flags if flags == FULL => self.put_silently(host, &Descriptor { control: FULL, ..*d }),
             flags if flags == PUT => self.put_silently(host, &Descriptor { control: PUT, ..*d }),
+            flags if flags == EMPTY => {
+                self.put_silently(host, &Descriptor { control: EMPTY, ..*d })
+            }
             _ => false,
         }
     }
@@ -38,12 +42,19 @@ impl<H: Host, L: Link> Lane<H, L> {
         {
             self.link.placed_silently(there, len as usize);
             self.link.leave(len);
-            self.outgoing.small_put_streak = 0;
+            self.outgoing.packet_streak = 0;
             self.outgoing.retired.advance(1);
             return true;
         }
         self.link.leave(0);
         false
+    }
+
+    #[inline(never)]
+    fn read_entered(&mut self, host: &H, get: &Descriptor) -> bool {
+        // SAFETY: a get's local memory is the card's to write, and has been checked for that.
+        host.lend(get.address(), get.length() as usize)
+            .is_some_and(|to| unsafe { self.link.read_entered(get.offset, to) })
     }
 
     /// Calls `act` with the byte at the descriptor's offset, if the buffer admits `len` from there
@@ -62,10 +73,13 @@ impl<H: Host, L: Link> Lane<H, L> {
             self.link.expect_request();
         }
         let Some(remote) = self.link.enter(d.key) else { return Shortcut::Closed };
+        let is_readable = access == Access::Read
+            && d.control.opcode() == Opcode::Get
+            && self.link.can_read_entered(len);
         let outcome = match (remote.kind.admits(remote.len, d.offset, len, access), remote.start) {
             (Err(status), _) => Shortcut::Ended(status),
             (Ok(()), None)
-                if self.link.entered_on_peer().is_none()
+                if self.link.entered_on_peer().is_none() && !is_readable
                     || d.control.opcode() == Opcode::Atomic =>
             {
                 Shortcut::Closed
@@ -75,11 +89,13 @@ impl<H: Host, L: Link> Lane<H, L> {
             {
                 Shortcut::Later
             }
+            (Ok(()), None) if is_readable && !self.read_entered(host, d) => Shortcut::Closed,
             (Ok(()), start) => {
                 // SAFETY: the buffer admits the transfer, and stays mapped until `leave`.
                 let acted = unsafe {
                     match start {
                         Some(start) => act(self, start.add(d.offset as usize)),
+                        None if is_readable => Ok(()),
                         None => self.copy_on_peer(host, d, access),
                     }
                 };

@@ -28,7 +28,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             let [local, remote] = self.outgoing.lists.both();
             let cursors = (&mut Cursor::default(), &mut Cursor::default());
             return Ok(Cursor::pair((cursors.0, local), (cursors.1, remote), |row| {
-                let span = (row.count - 1) * row.strides[0] + row.block;
+                let [span, _] = row.spans();
                 let here = host.pointer(d.address().offset(row.starts[0]), span, own_access)?;
                 let mut ends = [
                     (here, row.strides[0] as usize),

@@ -3,13 +3,23 @@
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
-use toroid_card::piece::{Cursor, Extent, MAX_PIECES, Piece};
+use toroid_card::piece::{Cursor, Extent, MAX_PIECES, Piece, Row};
 use toroid_card::{Access, Class, Descriptor, Iova, Opcode, Packet, PacketKind, Status};
 use zerocopy::IntoBytes;
 
 use super::{Lane, Shared, Shortcut, request};
 use crate::engine::pieces::Walk;
 use crate::{Host, Link};
+
+const LINE: u64 = crate::prefetch::LINE as u64;
+
+/// Fewer blocks than this are written in place however far apart they are.
+const SPARSE_BLOCKS: u32 = 64;
+
+#[inline(always)]
+fn row_in(d: &Descriptor) -> Option<Row> {
+    Row::from_words([d.data[2], d.data[3]])
+}
 
 #[derive(Default)]
 pub(super) struct Lists {
@@ -27,7 +37,26 @@ impl Lists {
     }
 
     /// Reads and checks a descriptor's lists. Returns where the remote one ends.
+    #[inline(always)]
     fn load(&mut self, host: &impl Host, d: &Descriptor, access: Access) -> Result<u64, Status> {
+        self.local.cursor = Cursor::default();
+        let Some(row) = row_in(d).filter(|row| row.bytes() == d.length() && !d.control.inline())
+        else {
+            return self.read(host, d, access);
+        };
+        for (list, piece) in
+            [&mut self.local.pieces, &mut self.remote].into_iter().zip(row.pieces())
+        {
+            list.clear();
+            list.push(piece);
+        }
+        let [local_end, remote_end] = row.spans();
+        host.check(d.address(), local_end, access)?;
+        Ok(remote_end)
+    }
+
+    #[inline(never)]
+    fn read(&mut self, host: &impl Host, d: &Descriptor, access: Access) -> Result<u64, Status> {
         let (mut at, counts) = (Iova(d.data[2]), [d.data[3] as u32, (d.data[3] >> 32) as u32]);
         let mut read = |list: &mut Vec<Piece>, count: u32| {
             if count as usize > MAX_PIECES || d.control.inline() {
@@ -42,8 +71,15 @@ impl Lists {
             if extent.bytes == d.length() { Ok(extent.end) } else { Err(Status::Unsupported) }
         };
         host.check(d.address(), read(&mut self.local.pieces, counts[0])?, access)?;
-        self.local.cursor = Cursor::default();
         read(&mut self.remote, counts[1])
+    }
+
+    /// Whether the remote blocks are many, and so short and far apart that packing them moves far
+    /// fewer cache lines to the peer than writing them in place.
+    fn are_sparse(&self) -> bool {
+        matches!(self.remote[..], [Piece { block, counts, strides, .. }]
+            if counts.into_iter().fold(1, u32::saturating_mul) >= SPARSE_BLOCKS
+                && 3 * block.min(LINE) <= strides[0].min(block.min(LINE) + LINE))
     }
 
     /// Takes a reply to the oldest get that awaits its bytes.
@@ -67,6 +103,7 @@ impl Lists {
 
 impl<H: Host, L: Link> Lane<H, L> {
     /// Sends as much as there is room for. Returns whether that was all.
+    #[inline(never)]
     pub(super) fn transmit_pieces(
         &mut self,
         host: &H,
@@ -77,6 +114,7 @@ impl<H: Host, L: Link> Lane<H, L> {
         if self.outgoing.position == 0 {
             let local_access = if is_get { Access::Write } else { Access::Read };
             let outcome = match self.outgoing.lists.load(host, d, local_access) {
+                Ok(_) if !is_get && self.would_rather_pack(host, d) => Shortcut::Closed,
                 Ok(end) => self.copy_pieces_in_place(host, shared, d, (end, local_access)),
                 Err(status) => Shortcut::Ended(status),
             };
@@ -102,6 +140,19 @@ impl<H: Host, L: Link> Lane<H, L> {
         is_sent
     }
 
+    #[inline(always)]
+    fn would_rather_pack(&mut self, host: &H, d: &Descriptor) -> bool {
+        if !self.outgoing.lists.are_sparse() {
+            self.outgoing.packet_streak = 0;
+            return false;
+        }
+        // A peer device's driver copies a whole row in one call, and would need one a packet.
+        let is_in_reach = self.link.enter(d.key).is_some_and(|remote| remote.start.is_some());
+        self.link.leave(0);
+        is_in_reach && host.lend(d.address(), 1).is_some() && self.outgoing.prefers_packet(d)
+    }
+
+    #[inline(always)]
     fn copy_pieces_in_place(
         &mut self,
         host: &H,
@@ -113,11 +164,19 @@ impl<H: Host, L: Link> Lane<H, L> {
         self.act_in_place(host, shared, d, (end, access), |lane, there| {
             let Lists { local, remote, .. } = &mut lane.outgoing.lists;
             // SAFETY: the buffer admits the whole remote list.
-            unsafe { local.copy(host, (d.address(), local_access), (there, remote)) }
+            unsafe {
+                match row_in(d) {
+                    Some(row) => {
+                        Ok(host.copy_row(d.address(), local_access, there.as_ptr(), row)?)
+                    }
+                    None => local.copy(host, (d.address(), local_access), (there, remote)),
+                }
+            }
         })
     }
 
     /// The remote list, and then the bytes of a put.
+    #[inline(never)]
     fn send_pieces(&mut self, host: &H, d: &Descriptor, lists: &mut Lists, asked: bool) -> bool {
         let (is_get, list) = (d.control.opcode() == Opcode::GetPieces, lists.remote.as_bytes());
         let mut header = request(d, PacketKind::Pieces);

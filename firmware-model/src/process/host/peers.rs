@@ -9,7 +9,7 @@ use toroid_card::{BusError, Iova};
 use super::{OFFSET_BITS, ProcessHost};
 use crate::peer::{self, Move, Passport};
 use crate::process::{FileAddress, SharedMemory};
-use crate::{Backing, Fault};
+use crate::{Backing, Fault, Home};
 
 /// Maps with higher numbers get no passport, and other processes reach them by packets.
 const PASSPORTS: usize = 1 << 16;
@@ -108,6 +108,6 @@ impl ProcessHost {
         let (_, _, FileAddress { fd, inode, .. }) = *self.peers.passports.as_ref()?;
         let number = (address.0 >> OFFSET_BITS) as usize;
         (number < PASSPORTS && self.peers.by_number.contains_key(&(number as u32)))
-            .then_some(Backing { fd, inode, offset: address.0, on_peer: true })
+            .then_some(Backing { fd, inode, offset: address.0, home: Home::Peer })
     }
 }

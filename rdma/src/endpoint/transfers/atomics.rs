@@ -81,7 +81,7 @@ impl<T: Word> Atomic<T> {
 /// multiple of its size, or the atomic fails as `Invalid`.
 impl Endpoint {
     /// Updates the word at `offset` in a registered buffer, indivisibly among all ranks' atomics.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn atomic<T: Word>(
         &self,
@@ -95,7 +95,7 @@ impl Endpoint {
     }
 
     /// [`atomic`](Self::atomic), and the word's old value is in `old` when it is complete.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn fetch_atomic<'a, T: Word>(
         &self,
@@ -114,7 +114,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// `old` stays writable and unreferenced until the completion event or a flush.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn fetch_atomic_raw<T: Word>(
         &self,
@@ -143,37 +143,64 @@ impl Inner {
         offset: u64,
         options: Options,
     ) -> Result<()> {
-        let what = || Traced::new(Opcode::Atomic, target, update.width as usize, options);
+        let (local, width) = (old.unwrap_or(NO_MEMORY), update.width);
         // SAFETY: passed on from the caller.
-        self.traced_transfer(what, || unsafe {
-            self.state.lock().atomic(update, old, target, offset, options)
-        })
+        unsafe {
+            if old.is_none_or(|old| old.len as u64 == width)
+                && self.post_quickly(
+                    local,
+                    (target, offset, width),
+                    #[inline(always)]
+                    || describe(update, old, (target, offset), options),
+                )
+            {
+                return Ok(());
+            }
+            let what = || Traced::new(Opcode::Atomic, target, width as usize, options);
+            self.traced_transfer(what, || {
+                self.state.lock().atomic(update, old, target, offset, options)
+            })
+        }
     }
+}
+
+const NO_MEMORY: Local<'_> = Local { start: std::ptr::null_mut(), len: 0, owner: None };
+
+#[inline(always)]
+fn describe(
+    Update { op, width, operand, compared }: Update,
+    old: Option<Local<'_>>,
+    (target, offset): (BufferId, u64),
+    options: Options,
+) -> Descriptor {
+    let control = addressed(Opcode::Atomic, target.owner(), options)
+        .with_atomic(op)
+        .with_inline(old.is_none())
+        .with_inline_len(if old.is_none() { width as u8 } else { 0 });
+    let local = old.unwrap_or(NO_MEMORY);
+    let data = [local.start.expose_provenance() as u64, local.len as u64, operand, compared];
+    Descriptor { control, key: target.key, offset, tag: options.tag, data }
 }
 
 impl State {
     /// # Safety
     /// `old` has an owner, or is valid until the atomic is complete.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn atomic(
         &mut self,
-        Update { op, width, operand, compared }: Update,
+        update: Update,
         old: Option<Local<'_>>,
         target: BufferId,
         offset: u64,
         options: Options,
     ) -> Result<()> {
+        let width = update.width;
         if let Some(room) = old.map(|old| old.len).filter(|&room| room as u64 != width) {
             return Err(error!(Invalid, "the old value takes {width} bytes, and was given {room}"));
         }
         self.check_target(target, offset, width as usize)?;
-        let control = addressed(Opcode::Atomic, target.owner(), options)
-            .with_atomic(op)
-            .with_inline(old.is_none())
-            .with_inline_len(if old.is_none() { width as u8 } else { 0 });
-        let local = old.unwrap_or(Local::raw(std::ptr::null(), 0));
-        let data = [local.start.expose_provenance() as u64, local.len as u64, operand, compared];
-        let descriptor = Descriptor { control, key: target.key, offset, tag: options.tag, data };
+        let descriptor = describe(update, old, (target, offset), options);
+        let local = old.unwrap_or(NO_MEMORY);
         // SAFETY: passed on from the caller.
         if !foreign::may_be_loaded() && unsafe { self.post_on_allowance(descriptor, local) } {
             Ok(())

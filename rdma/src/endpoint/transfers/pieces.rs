@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use toroid_card::piece::{Extent, MAX_PIECES, Piece};
+use toroid_card::piece::{Extent, MAX_PIECES, Piece, Row};
 use toroid_card::{Descriptor, Opcode};
 
 use super::{State, addressed};
@@ -109,6 +109,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// As for [`put_raw`](Self::put_raw), from `start` to the end of the furthest piece.
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn put_pieces_raw(
         &self,
@@ -125,6 +126,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// As for [`get_raw`](Self::get_raw), from `start` to the end of the furthest piece.
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn get_pieces_raw(
         &self,
@@ -139,8 +141,46 @@ impl Endpoint {
 
     /// # Safety
     /// `memory` has an owner, or what `local` covers of it is valid until the transfer is complete.
+    #[inline(always)]
     #[track_caller]
     unsafe fn post_pieces(
+        &self,
+        opcode: Opcode,
+        (memory, local): (Local<'_>, &[Piece]),
+        (target, offset, remote): (BufferId, u64, &[Piece]),
+        options: Options,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller, and the row is within the memory.
+        unsafe {
+            if let Some(row) = Row::of([local, remote])
+                && let [len, reach] = row.spans()
+                && len <= memory.len as u64
+            {
+                let memory = Local { len: len as usize, ..memory };
+                if row.count == 1 {
+                    let plain = if opcode.fetches() { Opcode::Get } else { Opcode::Put };
+                    return self.inner.transfer(plain, memory, target, offset, options);
+                }
+                let [strides, shape] = row.to_words();
+                let control = addressed(opcode, target.owner(), options);
+                let data = [memory.start.expose_provenance() as u64, row.bytes(), strides, shape];
+                let descriptor =
+                    Descriptor { control, key: target.key, offset, tag: options.tag, data };
+                if !is_paged(target.key)
+                    && self.inner.post_quickly(memory, (target, offset, reach), move || descriptor)
+                {
+                    return Ok(());
+                }
+            }
+            self.post_lists(opcode, (memory, local), (target, offset, remote), options)
+        }
+    }
+
+    /// # Safety
+    /// As for [`post_pieces`](Self::post_pieces).
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn post_lists(
         &self,
         opcode: Opcode,
         (memory, local): (Local<'_>, &[Piece]),
