@@ -30,6 +30,7 @@ static mca_btl_base_module_t **initialize(int *count, bool progress_threads, boo
     /* Neither argument tells of threads: 4.1 always sets the first, and a session never sets the second. */
     shim_transport = toroid_btl_open(OPAL_PROC_MY_NAME.vpid, eager > piece ? eager : piece, &opal_uses_threads, &shim_upcalls);
     bool spans_hosts = toroid_btl_size(shim_transport) > opal_process_info.num_local_peers + 1u;
+    if (spans_hosts && eager == SHIM_EAGER_LIMIT) shim_module.btl_eager_limit = toroid_btl_max_message(shim_transport);
     /* Rings to other hosts are often full, and ob1 would copy each message that has to wait. */
     if (spans_hosts) shim_module.btl_flags |= MCA_BTL_FLAGS_SEND_INPLACE;
     /* With no atomics on offer, osc/rdma leaves windows to osc/pt2pt. */

@@ -250,7 +250,7 @@ static void completed(void *ticket) {
 const toroid_btl_upcalls shim_upcalls = {.received = received, .sent = sent, .completed = completed, .fail = shim_fail};
 
 mca_btl_base_module_t shim_module = {
-    .btl_eager_limit = (64 << 10) + 64,
+    .btl_eager_limit = SHIM_EAGER_LIMIT,
     .btl_rndv_eager_limit = 32 << 10,
     .btl_max_send_size = (32 << 10) + 32,
     /* A message beyond this goes as a pipeline of puts, so that only part of it is pinned at a time. */

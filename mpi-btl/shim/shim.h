@@ -17,6 +17,8 @@
 static inline struct mca_btl_base_endpoint_t *endpoint_of(uint32_t rank) { return (void *)((uintptr_t)rank + 1); }
 static inline uint32_t rank_of(const struct mca_btl_base_endpoint_t *endpoint) { return (uintptr_t)endpoint - 1; }
 
+#define SHIM_EAGER_LIMIT ((64 << 10) + 64)
+
 #pragma GCC visibility push(hidden)
 extern mca_btl_base_module_t shim_module;
 extern const toroid_btl_upcalls shim_upcalls;

@@ -52,6 +52,9 @@ void toroid_btl_close(struct toroid_btl *btl);
 // How many ranks it reaches.
 uint32_t toroid_btl_size(const struct toroid_btl *btl);
 
+// The longest message, which may be more than it was opened for.
+size_t toroid_btl_max_message(const struct toroid_btl *btl);
+
 // The bytes in the transfers that this rank has started, read from the card's registers.
 uint64_t toroid_btl_card_bytes(const struct toroid_btl *btl);
 

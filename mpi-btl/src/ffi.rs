@@ -159,6 +159,12 @@ pub extern "C" fn toroid_btl_size(btl: &toroid_btl) -> u32 {
     btl.transport.endpoint().size()
 }
 
+/// The longest message, which may be more than it was opened for.
+#[unsafe(no_mangle)]
+pub extern "C" fn toroid_btl_max_message(btl: &toroid_btl) -> usize {
+    btl.transport.max_message()
+}
+
 /// The bytes in the transfers that this rank has started, read from the card's registers.
 #[unsafe(no_mangle)]
 pub extern "C" fn toroid_btl_card_bytes(btl: &toroid_btl) -> u64 {

@@ -75,6 +75,8 @@ pub struct Transport<U> {
     peers: Box<[Peer]>,
     areas: Buffer,
     geometry: Geometry,
+    /// Messages then reach the rings only while the endpoint is polled.
+    uses_tcp: bool,
     pub(crate) upcalls: U,
 }
 
@@ -128,6 +130,9 @@ impl<U: Upcalls> Transport<U> {
         let endpoint = Endpoint::init()?;
         let is_crowded = endpoint.allgather(&u8::from(endpoint.is_crowded()))?.contains(&1);
         let geometry = Geometry::new(max_message, endpoint.size(), is_crowded);
+        // Over TCP, a rendezvous costs more than copying through the rings.
+        let uses_tcp = endpoint.uses_tcp();
+        let geometry = if uses_tcp { geometry.widened() } else { geometry };
         let areas = endpoint.alloc(geometry.area_bytes() * endpoint.size() as usize)?;
         let own = Introduction {
             areas: endpoint.register(&areas, Permission::ReadWrite)?,
@@ -160,6 +165,7 @@ impl<U: Upcalls> Transport<U> {
             peers,
             areas,
             geometry,
+            uses_tcp,
             upcalls,
         })
     }
@@ -172,6 +178,11 @@ impl<U: Upcalls> Transport<U> {
     /// The endpoint that carries everything.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    /// The longest message, which may be more than was asked for.
+    pub fn max_message(&self) -> usize {
+        self.geometry.max_message
     }
 
     /// Sends a message, and returns whether it has left. One that finds no room is dropped if it has
@@ -253,7 +264,7 @@ impl<U: Upcalls> Transport<U> {
             }
             receiving.turns = receiving.turns.wrapping_add(1);
             let is_engaged = self.registrations.load(Relaxed) | self.tickets.load(Relaxed) != 0;
-            let is_awaited = upcalls == 0 && is_engaged;
+            let is_awaited = upcalls == 0 && (is_engaged | self.uses_tcp);
             if !is_awaited && !receiving.turns.is_multiple_of(POLL_PERIOD) {
                 return Ok(upcalls);
             }

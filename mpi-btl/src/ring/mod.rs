@@ -79,6 +79,14 @@ impl Geometry {
         Geometry { max_message, cell_ring, bulk_ring }
     }
 
+    /// The same rings, for bodies of up to half of one.
+    pub fn widened(self) -> Geometry {
+        Geometry {
+            max_message: (self.bulk_ring / 2 + LINE).clamp(self.max_message, MAX_MESSAGE),
+            ..self
+        }
+    }
+
     fn bulk_bytes(self) -> usize {
         self.bulk_ring + bulk_span(MAX_HEADER, self.max_message)
     }

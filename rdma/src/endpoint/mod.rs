@@ -266,6 +266,11 @@ impl Endpoint {
         self.inner.crowded
     }
 
+    /// Whether the job's cards are modelled on several hosts, so that some are reached by TCP.
+    pub fn uses_tcp(&self) -> bool {
+        matches!(self.inner.job.card.bus(), crate::fabric::AnyBus::Tcp(_))
+    }
+
     /// Whether [`poll_event`](Self::poll_event) would find nothing and offer the core, as it does where
     /// ranks outnumber cores. It is for a loop that has other work, or offers the core by itself.
     #[inline]
