@@ -69,6 +69,8 @@ mpi_job() {
 }
 
 mpi() {
+    # With a core each, ranks have longer rings and a higher eager limit.
+    mpi_job 2 messages
     mpi_job 4 messages
     mpi_job 7 windows with-pt2pt
 }
