@@ -4,7 +4,7 @@ use toroid_gpu::Gpu;
 use toroid_gpu::bench::Member;
 use toroid_rdma::foreign::{Path, PathReport};
 use toroid_rdma::settings::{Bytes, GPU_STAGING};
-use toroid_rdma::{ErrorKind, Fabric, Options, Permission, Result};
+use toroid_rdma::{Atomic, Buffer, ErrorKind, Fabric, Options, Permission, Result};
 
 use crate::double::*;
 
@@ -121,7 +121,7 @@ fn mistakes_are_refused(Member { endpoint, gpu }: &Member) -> Result<()> {
     assert_eq!(fails(endpoint.put(&kept, read_only, 0, QUIET)), ErrorKind::Access);
     assert_eq!(fails(endpoint.put(&kept, gone, 0, QUIET)), ErrorKind::Stale);
     assert_eq!(fails(endpoint.get(&kept, writable, 1, QUIET)), ErrorKind::Bounds);
-    let add = toroid_rdma::Atomic::Add(1u64);
+    let add = Atomic::Add(1u64);
     assert_eq!(
         fails(endpoint.fetch_atomic(add, kept.slice(..8), writable, 4, QUIET)),
         ErrorKind::Invalid
@@ -145,6 +145,22 @@ fn mistakes_on_device_memory_change_no_byte() {
 #[test]
 fn mistakes_on_staged_memory_change_no_byte() {
     in_threads(&job(1, Fabric::Direct), &[(GPU_STAGING, "1")], mistakes_are_refused);
+}
+
+#[test]
+fn an_old_value_has_reached_staged_memory_once_its_atomic_is_flushed() {
+    in_threads(&job(1, Fabric::Direct), &[(GPU_STAGING, "1")], |Member { endpoint, gpu }| {
+        let (counter, old) = (Buffer::from(vec![0; 8]), gpu.alloc(8)?);
+        let id = endpoint.register(&counter, Permission::ReadWrite)?;
+        for count in 0..100u64 {
+            endpoint.fetch_atomic(Atomic::Add(1u64), &old, id, 0, QUIET)?;
+            while !endpoint.is_flushed(id.owner()) {
+                endpoint.poll_event()?;
+            }
+            assert_eq!(old.to_vec::<u64>()?, [count]);
+        }
+        Ok(())
+    });
 }
 
 #[test]

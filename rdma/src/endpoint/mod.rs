@@ -230,10 +230,14 @@ impl Endpoint {
     #[inline]
     pub fn is_flushed(&self, rank: Rank) -> bool {
         let state = &mut *self.inner.state.lock();
-        state.peers.get(rank).is_none_or(|peer| {
-            !peer.holds_before(u64::MAX)
-                && state.context.has_retired(&peer.queue, peer.queue.mark())
-        })
+        let Some(peer) = state.peers.get(rank) else { return true };
+        let is_flushed = !peer.holds_before(u64::MAX)
+            && state.context.has_retired(&peer.queue, peer.queue.mark());
+        if is_flushed {
+            // Staged bytes reach their place only as their slots are let go of.
+            state.release_retired(rank);
+        }
+        is_flushed
     }
 
     /// The next event, however long it takes. A failed transfer is an event too: see [`Event::ok`].
