@@ -150,8 +150,12 @@ fn identify(fd: RawFd) -> Result<(RawFd, u32), BusError> {
 #[inline]
 unsafe fn copy_blocks(ends: [(*mut u8, usize); 2], block: usize, count: usize) {
     let [(from, from_stride), (to, to_stride)] = ends;
-    let blocks =
-        (0..count).map(|i| (from.wrapping_add(i * from_stride), to.wrapping_add(i * to_stride)));
+    let nth = |i: usize| (from.wrapping_add(i * from_stride), to.wrapping_add(i * to_stride));
+    let blocks = (0..count).map(nth);
+    // The distance from a block to its copy changes evenly, so the first and the last bound it.
+    let [first, last] = [nth(0), nth(count.saturating_sub(1))]
+        .map(|(from, to)| to.addr().wrapping_sub(from.addr()) as isize);
+    let are_apart = first.min(last) >= block as isize || first.max(last) <= -(block as isize);
     // A short block is two moves that may overlap, which is quicker than a call.
     macro_rules! in_halves {
         ($half:literal) => {
@@ -164,11 +168,11 @@ unsafe fn copy_blocks(ends: [(*mut u8, usize); 2], block: usize, count: usize) {
     // SAFETY: every access lies within a block.
     unsafe {
         match block {
-            4..8 => in_halves!(4),
-            8..16 => in_halves!(8),
-            16..=32 => in_halves!(16),
-            33..=64 => in_halves!(32),
-            65..=128 => in_halves!(64),
+            4..8 if are_apart => in_halves!(4),
+            8..16 if are_apart => in_halves!(8),
+            16..=32 if are_apart => in_halves!(16),
+            33..=64 if are_apart => in_halves!(32),
+            65..=128 if are_apart => in_halves!(64),
             _ => blocks.for_each(|(from, to)| copy(from, to, block)),
         }
     }
@@ -303,5 +307,28 @@ impl Host for ProcessHost {
     #[inline(always)]
     fn counters(&self) -> &ContextCounters {
         &self.header().counters
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_may_overlap_its_own_copy() {
+        let original: Vec<u8> = (0..2000u32).map(|at| (at % 251) as u8).collect();
+        for block in 1..140 {
+            for (to, stride) in [(301, 300), (297, 300), (0, 449), (0, 601), (600, 150)] {
+                let (mut expected, mut bytes) = (original.clone(), original.clone());
+                for turn in 0..3 {
+                    let from = 300 + 300 * turn;
+                    expected.copy_within(from..from + block, to + stride * turn);
+                }
+                let start = bytes.as_mut_ptr();
+                // SAFETY: every block is within the bytes.
+                unsafe { copy_blocks([(start.add(300), 300), (start.add(to), stride)], block, 3) };
+                assert!(bytes == expected, "{block} bytes to {to}, {stride} apart");
+            }
+        }
     }
 }
