@@ -133,6 +133,9 @@ impl Tally {
                 }
                 if kind != CollectiveKind::BarrierWait {
                     self.totals.collectives += 1;
+                }
+                // A root that is many broadcasts ahead would have one lead counted as often.
+                if !matches!(kind, CollectiveKind::BarrierWait | CollectiveKind::Broadcast) {
                     self.arrivals.note(rank, call, definitions.team(collective));
                 }
             }

@@ -134,7 +134,7 @@ pub struct RankSummary {
     pub barrier_wait_ns: u64,
     /// The part in polls that found nothing, and that no event followed at once.
     pub idle_ns: u64,
-    /// How long before the last member it reached barriers and other collectives, in all.
+    /// How long before the last member it reached collectives other than broadcasts, in all.
     pub imbalance_ns: u64,
     /// How often it was that last member.
     pub last_arrivals: u64,

@@ -174,6 +174,21 @@ fn ranks_that_share_cores_are_charged_their_own_computing_and_the_slow_one_is_na
 }
 
 #[test]
+fn a_root_that_runs_ahead_is_not_early_for_longer_than_it_waits() {
+    let run = trace(settings("3x1x1"), |endpoint| {
+        (0..100).try_for_each(|turn| {
+            if turn == 4 && endpoint.rank() != Rank(0) {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            endpoint.world().broadcast(&mut 0u64, 0)
+        })
+    });
+    let root = &run.summary().by_rank[0];
+    assert!((1..=root.waiting_ns).contains(&root.imbalance_ns), "{root:?}");
+    run.replay(|_, _| {});
+}
+
+#[test]
 fn a_replay_keeps_a_chain_of_dependencies_on_any_placement_fault_and_noise() {
     let run = trace(settings("4x1x1"), |endpoint| {
         let next = expose(endpoint, 8)?[endpoint.neighbor(Axis::X, 1).index()];
