@@ -1,8 +1,7 @@
 //! Checks memory that is about to be exposed, so that a peer's transfer cannot crash its owner.
 
-use std::sync::atomic::AtomicU32;
-
-use rustix::thread::futex::{self, WakeOp, WakeOpCmp};
+use nix::errno::Errno;
+use nix::libc;
 use toroid_card::Access;
 
 use super::mapping::Mapping;
@@ -41,15 +40,19 @@ pub(crate) fn probe(start: *mut u8, len: usize, access: Access) -> Result<()> {
 
 /// Whether the CPU would trap at a byte.
 fn traps(byte: *mut u8, access: Access) -> bool {
-    // SAFETY: the word is aligned, and only the kernel looks at it.
-    let word = unsafe { AtomicU32::from_ptr(byte.map_addr(|address| address & !3).cast()) };
-    // The kernel reads the word, or atomically adds 0 to it.
-    let (flags, other) = (futex::Flags::PRIVATE, AtomicU32::new(0));
-    let touched = match access {
-        Access::Read => futex::cmp_requeue(word, flags, 0, 0, &other, 0),
+    // No reference may point there, so the call is a raw one.
+    let (word, own) = (byte.map_addr(|address| address & !3), &mut 0u32);
+    let own = std::ptr::from_mut(own).cast::<u8>();
+    // The kernel reads the first word, or atomically adds 0 to the second.
+    let (op, [first, second], operand) = match access {
+        Access::Read => (libc::FUTEX_CMP_REQUEUE, [word, own], 0),
         Access::Write => {
-            futex::wake_op(&other, flags, 0, 0, word, WakeOp::Add, WakeOpCmp::Lt, 0, 0)
+            let add = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_LT, 0);
+            (libc::FUTEX_WAKE_OP, [own, word], add)
         }
     };
-    touched == Err(rustix::io::Errno::FAULT)
+    let op = op | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel checks both addresses, and changes neither word.
+    let touched = unsafe { libc::syscall(libc::SYS_futex, first, op, 0, 0usize, second, operand) };
+    Errno::result(touched) == Err(Errno::EFAULT)
 }
