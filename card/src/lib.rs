@@ -33,7 +33,7 @@ pub mod torus;
 
 pub use buffer::{BufferKey, BufferKind};
 pub use bus::{Access, Bus, BusError, ContextBus, ContextId, Interrupt, Iova};
-pub use copy::copy;
+pub use copy::{CACHED_BYTES, copy, copy_shared};
 pub use descriptor::{Descriptor, Opcode};
 pub use event::{Event, EventKind, Status};
 pub use packet::{Class, Packet, PacketKind};

@@ -68,6 +68,16 @@ pub trait Host {
     /// `from` is readable for `len` bytes.
     unsafe fn write(&self, to: Iova, from: *const u8, len: usize) -> Result<(), Fault>;
 
+    /// [`write`](Self::write), for bytes that are in a nearby cache.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    unsafe fn write_shared(&self, to: Iova, from: *const u8, len: usize) -> Result<(), Fault> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.write(to, from, len) }
+    }
+
     /// Readable host memory itself, if this process can reach it. It is valid while it is mapped.
     fn lend(&self, _start: Iova, _len: usize) -> Option<std::ptr::NonNull<[u8]>> {
         None

@@ -150,6 +150,12 @@ pub trait Link {
     #[inline(always)]
     fn expect_payload(&self, _len: usize) {}
 
+    /// Whether the payloads of a transfer of `total` bytes come as if from a nearby core's cache.
+    #[inline(always)]
+    fn is_close_at_hand(&self, _total: u64) -> bool {
+        false
+    }
+
     /// A poll has found nothing, and has no other link to look at before the next.
     #[inline(always)]
     fn rest(&self) {}

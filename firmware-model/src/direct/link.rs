@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use toroid_card::packet::PacketControl;
 use toroid_card::registers::Vector;
-use toroid_card::{BufferKey, BufferKind, Class, Packet, PacketKind, Port, Status};
+use toroid_card::{BufferKey, BufferKind, CACHED_BYTES, Class, Packet, PacketKind, Port, Status};
 
 use super::channel::{Receiver, Sender};
 use super::directory::{Directory, Seal};
@@ -24,6 +24,9 @@ const PATIENCE: Duration = Duration::from_micros(100);
 
 /// Packets from one measurement of the distance to the next.
 const SURVEY_PERIOD: u64 = 512;
+
+/// From a far core, a longer copy gains more from having many lines on their way at once.
+const SHORT_FROM_AFAR: u64 = 8 << 10;
 
 /// One end of a link: a panel, and its owner's index among the peers.
 pub(super) struct End {
@@ -289,6 +292,11 @@ impl Link for DirectLink {
     #[inline(always)]
     fn expect_payload(&self, len: usize) {
         prefetch::for_reading(self.receivers[Class::Request as usize].next_payload(len), len);
+    }
+
+    #[inline(always)]
+    fn is_close_at_hand(&self, total: u64) -> bool {
+        total <= if self.lookout.distance.is_far() { SHORT_FROM_AFAR } else { CACHED_BYTES as u64 }
     }
 
     #[inline(always)]

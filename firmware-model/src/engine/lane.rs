@@ -158,7 +158,7 @@ fn fragment_control(
 /// `limit` bytes. Bytes beyond that are dropped.
 #[inline(always)]
 pub(super) fn store_payload<H: Host>(
-    host: &H,
+    (host, link): (&H, &impl Link),
     start: Iova,
     limit: u64,
     packet: &Packet,
@@ -169,6 +169,12 @@ pub(super) fn store_payload<H: Host>(
     }
     let position = packet.position().min(limit);
     let len = (limit - position).min(packet.payload_len() as u64) as usize;
+    let (to, from) = (start.offset(position), payload.as_ptr());
     // SAFETY: the link holds `payload_len` bytes at `payload`, and `len` is no more.
-    Ok(unsafe { host.write(start.offset(position), payload.as_ptr(), len) }?)
+    Ok(unsafe {
+        match link.is_close_at_hand(packet.total()) {
+            true => host.write_shared(to, from, len),
+            false => host.write(to, from, len),
+        }
+    }?)
 }

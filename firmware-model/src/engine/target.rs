@@ -145,7 +145,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             };
             return Ok(host.write_inline(start, first, 8)?);
         }
-        store_payload(host, start, total, packet, payload)
+        store_payload((host, &self.link), start, total, packet, payload)
     }
 
     #[inline(never)]

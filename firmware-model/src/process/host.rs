@@ -17,7 +17,7 @@ use toroid_card::inline::{self, Inline};
 use toroid_card::piece::Row;
 use toroid_card::registers::Vector;
 use toroid_card::ring::{ENTRY_BYTES, Mapped};
-use toroid_card::{Access, BusError, Iova, Status, copy};
+use toroid_card::{Access, BusError, Iova, Status, copy, copy_shared};
 
 use super::{Panel, PanelHeader};
 use crate::host::update_by_copy;
@@ -205,7 +205,7 @@ impl Host for ProcessHost {
             return unsafe { self.read_peer(from, to, len) };
         };
         // SAFETY: `map`'s caller vouches for one range, and this one's for the other.
-        unsafe { copy(from, to, len) };
+        unsafe { copy_shared(from, to, len) };
         Ok(())
     }
 
@@ -217,6 +217,18 @@ impl Host for ProcessHost {
         };
         // SAFETY: as in `read`.
         unsafe { copy(from, to, len) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn write_shared(&self, to: Iova, from: *const u8, len: usize) -> Result<(), Fault> {
+        // SAFETY: as in `read`.
+        unsafe {
+            match self.translate(to, len as u64, Access::Write) {
+                Ok(to) => copy_shared(from, to, len),
+                Err(Fault) => self.write_peer(to, from, len)?,
+            }
+        }
         Ok(())
     }
 

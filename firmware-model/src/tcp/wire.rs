@@ -202,6 +202,8 @@ impl Link for TcpLink {
         fn peek([&mut], class: Class) -> Option<(Packet, NonNull<u8>)>;
         fn consume([&mut], class: Class, payload_len: usize);
         fn expect_payload([&], len: usize);
+        fn is_close_at_hand([&], total: u64) -> bool;
+        fn placed_here([&mut], bytes: NonNull<[u8]>);
         fn failure([&]) -> Option<Status>;
         fn hurry([&mut]);
         fn enter([&mut], key: BufferKey) -> Option<Remote>;

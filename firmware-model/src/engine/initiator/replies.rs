@@ -63,7 +63,7 @@ impl<H: Host, L: Link> Lane<H, L> {
             && !d.control.inline()
             && status == Status::Ok
         {
-            let stored = store_payload(host, d.address(), d.length(), reply, payload);
+            let stored = store_payload((host, &self.link), d.address(), d.length(), reply, payload);
             status = stored.err().unwrap_or(Status::Ok);
         }
         if flight.status == Status::Ok {

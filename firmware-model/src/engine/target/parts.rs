@@ -76,6 +76,12 @@ impl<H: Host, L: Link> Lane<H, L> {
         let buffer = shared.buffers.get(packet.key).ok_or(Status::Stale)?;
         let (offset, len) = (packet.offset, packet.total());
         offset.checked_add(len).filter(|end| *end <= buffer.len).ok_or(Status::Bounds)?;
-        store_payload(host, shared.buffers.address(buffer, offset, len)?, len, packet, payload)
+        store_payload(
+            (host, &self.link),
+            shared.buffers.address(buffer, offset, len)?,
+            len,
+            packet,
+            payload,
+        )
     }
 }

@@ -30,9 +30,9 @@ impl<H: Host, L: Link> Lane<H, L> {
             return Err(self.lend_buffer(host, shared, key));
         }
         let length = packet.total().min(buffer.len);
-        let stored = self
-            .admit(packet)
-            .and_then(|()| store_payload(host, buffer.address, length, packet, payload));
+        let stored = self.admit(packet).and_then(|()| {
+            store_payload((host, &self.link), buffer.address, length, packet, payload)
+        });
         if stored.is_ok() && !packet.control.last() {
             self.incoming.filling = Some(key);
             self.congested = true;

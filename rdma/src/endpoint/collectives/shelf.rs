@@ -5,7 +5,7 @@
 //! compared, and nobody waits for a relay. If all have long inputs in `am_alloc` memory, they lend
 //! those instead, which spares the stocking.
 
-use toroid_card::copy;
+use toroid_card::copy_shared;
 use toroid_card::descriptor::DescriptorControl;
 use toroid_card::{BufferKey, BufferKind, Descriptor, Opcode};
 
@@ -202,7 +202,7 @@ impl Session<'_> {
         let shelf = self.shelf();
         assert!(at + len <= shelf.side_bytes);
         // SAFETY: the bytes lie in a side that nobody is reading.
-        unsafe { copy(from, shelf.own.buffer.as_ptr().add(shelf.side + at), len) };
+        unsafe { copy_shared(from, shelf.own.buffer.as_ptr().add(shelf.side + at), len) };
     }
 
     /// Waits until all members have stocked their shelves, and have got what they wanted before.
