@@ -4,6 +4,7 @@
 //! own read. Begun early, that overlaps the host's work. A wrong guess costs only time.
 
 use super::runway::{RingPlace, Runway};
+use crate::Distance;
 use crate::prefetch::{self, LINE, WORTHWHILE};
 
 /// Stores leave the CPU in order, so in a burst one header that the peer's prefetcher has taken
@@ -120,12 +121,18 @@ impl Forecast {
         in_burst
     }
 
-    /// A request has come from a near peer. In a conversation this side speaks next, and a long
+    /// A request has come. In a conversation this side speaks next, and between near cores a long
     /// answer cannot be claimed too soon.
     #[inline(always)]
-    pub fn request_seen(&mut self) {
-        if self.answer.len > SHORT_ANSWER {
+    pub fn request_seen(&mut self, distance: Distance) {
+        if self.answer.len <= SHORT_ANSWER {
+            return;
+        }
+        if !distance.is_far() {
             self.request_served();
+        } else if distance.favours_watching(self.answer.len) {
+            // The peer would take most of it back before it was written.
+            self.answer.len = 0;
         }
     }
 

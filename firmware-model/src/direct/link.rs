@@ -242,9 +242,7 @@ impl Link for DirectLink {
             return None;
         };
         self.lookout.request_seen(requests);
-        if !self.lookout.distance.is_far() {
-            self.forecast.request_seen();
-        }
+        self.forecast.request_seen(self.lookout.distance);
         if PacketControl::from(control).answer()
             && let Ok(far) = &self.far
         {
