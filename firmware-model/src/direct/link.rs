@@ -2,22 +2,21 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence, fence};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use toroid_card::packet::PacketControl;
 use toroid_card::registers::Vector;
-use toroid_card::{BufferKey, BufferKind, CACHED_BYTES, Class, Packet, PacketKind, Port, Status};
+use toroid_card::{BufferKey, CACHED_BYTES, Class, Packet, PacketKind, Port, Status};
 
+use super::Layout;
 use super::channel::{Receiver, Sender};
-use super::directory::{Directory, Seal};
 use super::forecast::{Forecast, Span};
-use super::imports::Imports;
 use super::lookout::Lookout;
-use super::{Layout, attach};
-use crate::process::{FileAddress, Panel, SharedMemory, Signals, passport_at};
-use crate::{Backing, Home, Link, LinkCounters, Remote, prefetch};
+use super::view::View;
+use crate::process::{Panel, Signals};
+use crate::{Link, LinkCounters, Remote, prefetch};
 
 /// A peer that has taken no packet for this long is not polling, and its service thread is woken.
 const PATIENCE: Duration = Duration::from_micros(100);
@@ -35,29 +34,18 @@ pub(super) struct End {
 }
 
 /// The half of a link that is in the peer's panel.
-struct Far {
+struct PeerHalf {
     senders: [Sender; 2],
     signals: NonNull<Signals>,
-    directory: Directory,
-    occupancy: NonNull<AtomicU64>,
-    /// The buffer last entered.
-    latest: Option<(BufferKey, Seal, Remote)>,
-    /// The peer's memfds that have been visited.
-    files: Vec<(FileAddress, SharedMemory)>,
-    imports: Imports,
-    /// Where the buffer last entered starts, if it is on a peer device.
-    on_peer: Option<NonNull<u8>>,
-    /// Where it starts in the peer's process, if the kernel may read it there.
-    in_process: Option<usize>,
-    attach_is_denied: bool,
-    panel: Arc<Panel>,
+    /// It also keeps the panel.
+    view: View,
 }
 
 /// Two channels each way, and a view of the peer's buffers.
 pub struct DirectLink {
     receivers: [Receiver; 2],
-    /// What a peer sent before it died is still delivered, so the near half stands alone.
-    far: Result<Far, Status>,
+    /// What a peer sent before it died is still delivered, so this half stands alone.
+    theirs: Result<PeerHalf, Status>,
     forecast: Forecast,
     lookout: Lookout,
     /// Ranks outnumber cores, so no time is idle and no line stays in a cache for long.
@@ -67,7 +55,7 @@ pub struct DirectLink {
     /// The packets that had moved when the engine began to wait, and since when; `None` once the
     /// peer has been woken.
     stall: (u64, Option<Instant>),
-    _near: Arc<Panel>,
+    _own_panel: Arc<Panel>,
 }
 
 // SAFETY: the pointers are into the two panels, which the link keeps and any thread may use.
@@ -76,106 +64,47 @@ unsafe impl Send for DirectLink {}
 impl DirectLink {
     pub(super) fn new(
         layout: Layout,
-        near: End,
+        own: End,
         peer: u32,
-        far: Result<Arc<Panel>, Status>,
+        theirs: Result<Arc<Panel>, Status>,
         port: Option<Port>,
         is_crowded: bool,
     ) -> DirectLink {
         // SAFETY: the link keeps both panels, and an engine opens one link to each peer.
-        let (receivers, far) = unsafe {
-            let receivers = Class::ALL.map(|c| Receiver::new(layout.channel(&near.panel, peer, c)));
-            let far = far.map(|panel| Far {
-                senders: Class::ALL.map(|c| Sender::new(layout.channel(&panel, near.index, c))),
+        let (receivers, theirs) = unsafe {
+            let receivers = Class::ALL.map(|c| Receiver::new(layout.channel(&own.panel, peer, c)));
+            let theirs = theirs.map(|panel| PeerHalf {
+                senders: Class::ALL.map(|c| Sender::new(layout.channel(&panel, own.index, c))),
                 signals: (&panel.header().signals).into(),
-                directory: layout.directory(&panel),
-                occupancy: layout.occupancy(&panel, near.index),
-                latest: None,
-                files: Vec::new(),
-                imports: Imports::default(),
-                on_peer: None,
-                in_process: None,
-                attach_is_denied: false,
-                panel,
+                view: View::new(layout, panel, own.index),
             });
-            (receivers, far)
+            (receivers, theirs)
         };
         DirectLink {
             receivers,
-            far,
+            theirs,
             forecast: Forecast::new(is_crowded),
             lookout: Lookout::default(),
             is_crowded,
-            counters: near.panel.header().link(port).into(),
-            peer_occupancy: layout.occupancy(&near.panel, peer),
+            counters: own.panel.header().link(port).into(),
+            peer_occupancy: layout.occupancy(&own.panel, peer),
             stall: (0, None),
-            _near: near.panel,
+            _own_panel: own.panel,
         }
     }
 
     #[inline(always)]
     fn counters(&self) -> &LinkCounters {
-        // SAFETY: they are in the near panel.
+        // SAFETY: they are in its own panel.
         unsafe { self.counters.as_ref() }
     }
 }
 
-impl Far {
+impl PeerHalf {
     #[inline(always)]
     fn signals(&self) -> &Signals {
-        // SAFETY: they are in `self.panel`.
+        // SAFETY: they are in the view's panel.
         unsafe { self.signals.as_ref() }
-    }
-
-    #[inline(always)]
-    fn occupancy(&self) -> &AtomicU64 {
-        // SAFETY: it is in `self.panel`.
-        unsafe { self.occupancy.as_ref() }
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, key: BufferKey) -> Remote {
-        (self.latest, self.on_peer, self.in_process) = (None, None, None);
-        let Some(found) = self.directory.visit(key) else {
-            // A peer that is leaving answers for itself: any range is let through to it.
-            return match self.panel.header().leaving.load(Acquire) {
-                0 => Remote { kind: BufferKind::Invalid, len: 0, start: None },
-                _ => Remote { kind: BufferKind::ReadWrite, len: u64::MAX, start: None },
-            };
-        };
-        let mut remote = Remote { kind: found.kind, len: found.len, start: None };
-        match found.backing {
-            Some(at @ Backing { home: Home::File, offset, .. }) => {
-                remote.start =
-                    self.file(at).map(|file| file.at(offset as usize, found.len as usize));
-            }
-            Some(at @ Backing { home: Home::Peer, offset, .. }) => {
-                if let Some((passport, offset)) = self.file(at).map(|all| passport_at(all, offset))
-                {
-                    let start = self.imports.reach(passport, found.seal);
-                    self.on_peer =
-                        start.map(|start| start.map_addr(|at| at.saturating_add(offset)));
-                }
-            }
-            Some(Backing { home: Home::Process, offset, .. }) => {
-                self.in_process = (!self.attach_is_denied).then_some(offset as usize);
-            }
-            None => {}
-        }
-        self.latest = Some((key, found.seal, remote));
-        remote
-    }
-
-    /// A memfd that cannot be mapped is no failure: the bytes go through the channel instead.
-    fn file(&mut self, Backing { fd, inode, .. }: Backing) -> Option<&SharedMemory> {
-        let address = FileAddress { fd, inode, ..self.panel.address() };
-        if let Some(index) = self.files.iter().position(|(known, _)| *known == address) {
-            return Some(&self.files[index].1);
-        }
-        // The peer has closed whichever file had this descriptor before.
-        self.files.retain(|(known, _)| known.fd != fd);
-        self.files.push((address, SharedMemory::open(address).ok()?));
-        self.files.last().map(|(_, memory)| memory)
     }
 }
 
@@ -184,13 +113,13 @@ impl Link for DirectLink {
     /// `memcpy` to write whole lines without first fetching them from the peer.
     #[inline(always)]
     fn payload_limit(&self, total: u64) -> usize {
-        let ring = self.far.as_ref().map_or(0, |far| far.senders[0].payload_bytes());
+        let ring = self.theirs.as_ref().map_or(0, |theirs| theirs.senders[0].payload_bytes());
         (total as usize / 8 / 1024 * 1024).clamp(8 << 10, 16 << 10).min(ring / 4)
     }
 
     #[inline(always)]
     fn reserve(&mut self, class: Class, len: usize) -> Option<NonNull<u8>> {
-        let room = self.far.as_mut().ok()?.senders[class as usize].reserve(len);
+        let room = self.theirs.as_mut().ok()?.senders[class as usize].reserve(len);
         if room.is_none() {
             self.forecast.runway.cancel();
         }
@@ -199,8 +128,8 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn send(&mut self, class: Class, packet: Packet) {
-        let Ok(far) = &mut self.far else { return };
-        let (sender, len) = (&mut far.senders[class as usize], packet.payload_len());
+        let Ok(theirs) = &mut self.theirs else { return };
+        let (sender, len) = (&mut theirs.senders[class as usize], packet.payload_len());
         sender.send(packet);
         if len > 0 {
             self.forecast.runway.extend(len, sender.payload_place());
@@ -210,8 +139,8 @@ impl Link for DirectLink {
             let next_header = sender.next_header();
             // Cheaper than decoding the kind.
             let is_notice = packet.control == packet.control.with_kind(PacketKind::Written);
-            match (is_notice, &far.latest) {
-                (true, Some((.., Remote { start: Some(start), .. }))) => {
+            match (is_notice, theirs.view.latest_start()) {
+                (true, Some(start)) => {
                     let start = start.addr().get().wrapping_add(packet.offset as usize);
                     self.forecast
                         .sent_in_place(Span { start, len: packet.total() as usize }, next_header);
@@ -222,7 +151,7 @@ impl Link for DirectLink {
                 _ => self.forecast.sent_inline(next_header),
             }
         }
-        far.signals().raise_armed();
+        theirs.signals().raise_armed();
         self.counters().packets.add(1);
         self.counters().bytes.add(u64::from(packet.control.inline_len()) + len as u64);
     }
@@ -244,9 +173,9 @@ impl Link for DirectLink {
         self.lookout.request_seen(requests);
         self.forecast.request_seen(self.lookout.distance);
         if PacketControl::from(control).answer()
-            && let Ok(far) = &self.far
+            && let Ok(theirs) = &self.theirs
         {
-            prefetch::for_writing(far.senders[Class::Reply as usize].next_header(), 1);
+            prefetch::for_writing(theirs.senders[Class::Reply as usize].next_header(), 1);
         }
         Some(control.into())
     }
@@ -266,15 +195,17 @@ impl Link for DirectLink {
     fn consume(&mut self, class: Class, payload_len: usize) {
         let receiver = &mut self.receivers[class as usize];
         if receiver.consume(payload_len)
-            && let Ok(far) = &self.far
+            && let Ok(theirs) = &self.theirs
         {
-            far.signals().raise_armed();
+            theirs.signals().raise_armed();
             if class == Class::Request && payload_len > 0 {
                 let start = receiver.next_payload(payload_len);
                 self.lookout.expect(Span { start, len: payload_len });
             }
             if receiver.taken().is_multiple_of(SURVEY_PERIOD) && !self.is_crowded {
-                self.lookout.distance.sample(|| far.panel.header().counters.doorbells.get());
+                self.lookout
+                    .distance
+                    .sample(|| theirs.view.panel.header().counters.doorbells.get());
             }
         }
         // After a reply, too, this side is likely to speak next.
@@ -303,18 +234,21 @@ impl Link for DirectLink {
     }
 
     fn failure(&self) -> Option<Status> {
-        self.far.as_ref().err().copied()
+        self.theirs.as_ref().err().copied()
     }
 
     fn hurry(&mut self) {
-        let Ok(far) = &self.far else { return };
-        let taken =
-            far.senders.iter().map(Sender::taken).chain(self.receivers.iter().map(Receiver::taken));
+        let Ok(theirs) = &self.theirs else { return };
+        let taken = theirs
+            .senders
+            .iter()
+            .map(Sender::taken)
+            .chain(self.receivers.iter().map(Receiver::taken));
         let moved = taken.fold(0, u64::wrapping_add);
         match self.stall {
             (before, _) if before != moved => self.stall = (moved, Some(Instant::now())),
             (_, Some(since)) if since.elapsed() > PATIENCE => {
-                far.signals().raise(Vector::Service);
+                theirs.signals().raise(Vector::Service);
                 self.counters().stalls.add(1);
                 self.stall.1 = None;
             }
@@ -324,19 +258,13 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn enter(&mut self, key: BufferKey) -> Option<Remote> {
-        let far = self.far.as_mut().ok()?;
-        far.occupancy().store(key.into_bits(), Relaxed);
-        compiler_fence(SeqCst);
-        match far.latest {
-            Some((latest, seal, remote)) if latest == key && seal.is_intact() => Some(remote),
-            _ => Some(far.look_up(key)),
-        }
+        Some(self.theirs.as_mut().ok()?.view.enter(key))
     }
 
     #[inline(always)]
     fn expect_request(&mut self) {
-        if let Ok(far) = &self.far {
-            prefetch::for_writing(far.senders[Class::Request as usize].next_header(), 1);
+        if let Ok(theirs) = &self.theirs {
+            prefetch::for_writing(theirs.senders[Class::Request as usize].next_header(), 1);
         }
     }
 
@@ -347,45 +275,37 @@ impl Link for DirectLink {
 
     #[inline(always)]
     fn leave(&mut self, moved: u64) {
-        if let Ok(far) = &self.far {
-            far.occupancy().store(0, Release);
+        if let Ok(theirs) = &self.theirs {
+            theirs.view.leave();
         }
         self.counters().bytes.add(moved);
     }
 
     #[inline(always)]
     fn entered_on_peer(&self) -> Option<NonNull<u8>> {
-        self.far.as_ref().ok()?.on_peer
+        self.theirs.as_ref().ok()?.view.on_peer
     }
 
     #[inline(always)]
     fn can_read_entered(&self, len: u64) -> bool {
-        len >= attach::SHORTEST && self.far.as_ref().is_ok_and(|far| far.in_process.is_some())
+        self.theirs.as_ref().is_ok_and(|theirs| theirs.view.can_read(len))
     }
 
     unsafe fn read_entered(&mut self, offset: u64, to: NonNull<[u8]>) -> bool {
-        let Ok(far) = &mut self.far else { return false };
-        fence(SeqCst);
-        let is_listed = far.latest.is_some_and(|(_, seal, _)| seal.is_intact());
-        let Some(start) = far.in_process.filter(|_| is_listed) else { return false };
         // SAFETY: passed on from the caller.
-        let outcome = unsafe { attach::read(far.panel.address(), start + offset as usize, to) };
-        if outcome.is_err() {
-            (far.attach_is_denied, far.in_process) = (true, None);
-        }
-        outcome == Ok(true)
+        self.theirs.as_mut().is_ok_and(|theirs| unsafe { theirs.view.read(offset, to) })
     }
 
     fn tidy(&mut self) -> bool {
-        self.far.as_mut().is_ok_and(|far| far.imports.tidy())
+        self.theirs.as_mut().is_ok_and(|theirs| theirs.view.imports.tidy())
     }
 
     fn ask_to_tidy(&mut self) {
-        self.far.iter().for_each(|far| far.signals().raise(Vector::Service));
+        self.theirs.iter().for_each(|theirs| theirs.signals().raise(Vector::Service));
     }
 
     fn is_inside(&self, key: BufferKey) -> bool {
-        // SAFETY: it is in the near panel.
+        // SAFETY: it is in its own panel.
         unsafe { self.peer_occupancy.as_ref() }.load(Acquire) == key.into_bits()
     }
 }

@@ -13,6 +13,7 @@ mod layout;
 mod link;
 mod lookout;
 mod runway;
+mod view;
 mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
