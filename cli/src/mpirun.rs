@@ -45,6 +45,10 @@ pub fn main(Args { arguments }: Args) -> Result<ExitCode> {
     if series == "4.1" {
         // The BTL leaves it the windows that span hosts, where osc/rdma goes wrong before 4.1.5.
         mpirun.env("OMPI_MCA_osc", "rdma,sm,pt2pt");
+        // As in 5.0, osc/sm then has the windows that are allocated within one host. Neither
+        // component uses a BTL for their bytes, and osc/rdma takes four times as long to copy them.
+        const PRIORITY: &str = "OMPI_MCA_osc_rdma_priority";
+        mpirun.env(PRIORITY, env::var_os(PRIORITY).unwrap_or("99".into()));
     }
     // Ranks on other hosts inherit only what is named, for each program of the job.
     let names = env::vars_os().map(|(name, _)| name);

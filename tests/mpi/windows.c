@@ -1,4 +1,4 @@
-/* One-sided calls on created and dynamic windows. Open MPI shares allocated ones itself on one host. */
+/* One-sided calls on every kind of window. */
 #include "harness.h"
 
 enum { LEN = 700001, ROUNDS = 200 };
@@ -156,6 +156,23 @@ static size_t words_at_odd_addresses_are_updated(void) {
     return 2 * sizeof one;
 }
 
+/* On one host Open MPI shares it by itself, and the card carries only the fences. */
+static size_t an_allocated_window_is_updated_and_read(void) {
+    long *memory, old, now;
+    const long one = 1;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof *memory, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    *memory = rank;
+    MPI_Win_fence(0, window);
+    MPI_Fetch_and_op(&one, &old, MPI_LONG, next, 0, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    MPI_Get(&now, 1, MPI_LONG, next, 0, 1, MPI_LONG, window);
+    MPI_Win_fence(0, window);
+    CHECK(old == next && now == next + 1);
+    MPI_Win_free(&window);
+    return 1;
+}
+
 /* Any argument leaves out the last test, which osc/pt2pt cannot pass: it needs the target to call MPI. */
 int main(int argc, char **argv) {
     (void)argv;
@@ -167,6 +184,7 @@ int main(int argc, char **argv) {
         TEST(a_dynamic_window_follows_what_is_attached),
         TEST(a_window_over_constants_can_be_read),
         TEST(words_at_odd_addresses_are_updated),
+        TEST(an_allocated_window_is_updated_and_read),
         TEST(a_target_that_makes_no_call_is_still_written),
     };
     start(MPI_THREAD_SINGLE);
