@@ -102,6 +102,10 @@ impl AnyBus {
     pub fn is_flat(&self) -> bool {
         matches!(self, AnyBus::Direct(_))
     }
+
+    pub fn uses_tcp(&self) -> bool {
+        matches!(self, AnyBus::Tcp(_))
+    }
 }
 
 // A tag of its own is quicker to test than one hidden in a field.

@@ -272,7 +272,7 @@ impl Endpoint {
 
     /// Whether the job's cards are modelled on several hosts, so that some are reached by TCP.
     pub fn uses_tcp(&self) -> bool {
-        matches!(self.inner.job.card.bus(), crate::fabric::AnyBus::Tcp(_))
+        self.inner.job.card.bus().uses_tcp()
     }
 
     /// Whether [`poll_event`](Self::poll_event) would find nothing and offer the core, as it does where
